@@ -1,0 +1,91 @@
+//! Runs a handler under a native `cargo test`, against a stand-in for the host.
+//!
+//! State lives in memory and commits as it would for real. Queries get the answers that the test
+//! gives. There is no HTTP, so keep requests apart from the logic that you want to test.
+
+pub(crate) mod fake;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::export::Handler;
+use crate::postgres::{Row, ServerError, Value};
+use crate::{Context, Result};
+
+type Database = Box<dyn FnMut(&str, &[Value]) -> Result<Vec<Row>, ServerError>>;
+
+/// A stand-in for the host. Set its fields before an iteration, and look at them after.
+#[derive(Default)]
+pub struct TestHost {
+    /// What has been committed.
+    pub state: BTreeMap<String, Vec<u8>>,
+    /// What [`Context::stop_requested`] says.
+    pub stop_requested: bool,
+    /// What [`Context::time_left`] says.
+    pub time_left: Option<Duration>,
+    /// How often the watchdog has been touched.
+    pub touches: u64,
+    /// The wait that the last iteration asked for, should it fail.
+    pub retry_after: Duration,
+    /// Counters and gauges by name, each with its labels sorted: `jobs{outcome=ok}`.
+    pub metrics: BTreeMap<String, f64>,
+    database: Option<Database>,
+    staged: BTreeMap<String, Vec<u8>>,
+    iterations: u64,
+    failures: u32,
+}
+
+impl TestHost {
+    /// A host with empty state and no database.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Answers each statement, `commit` and `rollback` too, with rows. Their number is also its count.
+    pub fn on_query(&mut self, answer: impl FnMut(&str, &[Value]) -> Result<Vec<Row>, ServerError> + 'static) {
+        self.database = Some(Box::new(answer));
+    }
+
+    /// Runs one iteration of a plain or async handler.
+    pub fn iterate<Kind>(&mut self, handler: impl Handler<Kind>) -> Result {
+        self.iterations += 1;
+        (self.staged, self.retry_after) = (self.state.clone(), Duration::ZERO);
+        let context = Context { iteration: self.iterations, lane: 0, consecutive_failures: self.failures };
+        fake::HOST.set(std::mem::take(self));
+        let outcome = handler.call(context);
+        *self = fake::HOST.take();
+        self.failures = if outcome.is_ok() { 0 } else { self.failures + 1 };
+        if outcome.is_ok() {
+            self.state = std::mem::take(&mut self.staged);
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Failure, Next, sleep, state, timeout};
+
+    #[test]
+    fn a_failure_keeps_only_what_was_checkpointed() {
+        let mut host = TestHost::new();
+        let outcome = host.iterate(|_| -> Result {
+            state::set("kept", "1")?;
+            state::checkpoint()?;
+            state::set("lost", "2")?;
+            Ok(Next::After(Duration::from_secs("soon".parse()?)))
+        });
+        assert_eq!(outcome, Err(Failure::retry("invalid digit found in string")));
+        assert_eq!(host.state.keys().collect::<Vec<_>>(), ["kept"]);
+    }
+
+    #[test]
+    fn timeout_works_natively() {
+        let outcome = TestHost::new().iterate(|_| async {
+            timeout(Duration::from_secs(60), sleep(Duration::from_millis(1))).await?;
+            Ok(timeout(Duration::from_millis(1), std::future::pending()).await?)
+        });
+        assert_eq!(outcome, Err(Failure::retry("timed out after 1ms")));
+    }
+}
