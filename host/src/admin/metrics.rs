@@ -1,0 +1,175 @@
+//! `/metrics`, in Prometheus's text format, read from the loops' own records at each scrape.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Write};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::sync::Semaphore;
+
+use super::{Board, Entry};
+use crate::outcome::Reason;
+use crate::policy::throttle::Strategy;
+use crate::supervisor::BUCKETS;
+use crate::supervisor::status::{self, Status};
+
+pub fn routes() -> Router<Arc<Board>> {
+    let scrape = async |State(board): State<Arc<Board>>| {
+        off_thread(move || {
+            ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Scrape::new(&board).to_string())
+        })
+        .await
+    };
+    Router::new().route("/metrics", get(scrape))
+}
+
+/// Builds an answer that grows with the number of loops, away from the thread that renews leases and answers probes.
+pub async fn off_thread<R: IntoResponse>(build: impl FnOnce() -> R + Send + 'static) -> Response {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let turn = TURN.acquire().await;
+    let built = tokio::task::spawn_blocking(move || (build().into_response(), turn).0).await;
+    built.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}
+
+struct Scrape {
+    loops: Vec<Subject>,
+    dropped_records: u64,
+}
+
+struct Subject {
+    /// `loop="NAME"`
+    label: String,
+    status: Status,
+    entry: Arc<Entry>,
+}
+
+/// A metric with at most one value for each loop: its name, its help, and how to read it.
+type Simple = (&'static str, &'static str, fn(&Subject) -> Option<f64>);
+
+const SIMPLE: &[Simple] = &[
+    ("last_success_timestamp_seconds", "When an iteration last succeeded, or 0.", |s| {
+        Some(s.status.last_success.map_or(0.0, |time| time.as_millisecond() as f64 / 1e3))
+    }),
+    ("consecutive_failures", "Failures in a row on the worst lane.", |s| Some(s.status.consecutive_failures.into())),
+    ("running_lanes", "Lanes in an iteration.", |s| Some(s.status.running.into())),
+    ("deferred_lanes", "Lanes waiting for a slot.", |s| Some(s.status.deferred.into())),
+    ("paused", "1 while the loop is paused.", |s| Some(s.status.paused.into())),
+    ("gave_up", "1 once the loop has given up.", |s| Some((s.status.state == status::State::GaveUp).into())),
+    ("limit", "Iterations that may run at once over the fleet.", |s| Some(s.status.throttle.as_ref()?.limit.into())),
+    ("limit_maximum", "The limit when the loop is not throttled.", |s| {
+        Some(s.status.throttle.as_ref()?.maximum.into())
+    }),
+    ("db_time_seconds_total", "Time in database queries from this host.", |s| {
+        Some(s.entry.running.database().totals().time.as_secs_f64())
+    }),
+    ("memory_bytes", "Linear memory of live instances.", |s| {
+        Some(s.entry.plugin.grants().belongings.memory_bytes.load(Relaxed) as f64)
+    }),
+    ("fuel_used_total", "Fuel used, where it is metered.", |s| {
+        Some(s.entry.plugin.grants().belongings.fuel_used.load(Relaxed) as f64)
+    }),
+];
+
+impl Scrape {
+    fn new(board: &Board) -> Self {
+        let subject = |entry: Arc<Entry>| Subject {
+            label: format!("loop=\"{}\"", Label(&entry.name)),
+            status: entry.running.status(),
+            entry,
+        };
+        Self { loops: board.roster.all().into_iter().map(subject).collect(), dropped_records: board.log.dropped() }
+    }
+
+    fn outcomes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = family(f, "iterations_total", "Iterations that have ended, by outcome.")?;
+        for Subject { label, status, .. } in &self.loops {
+            let failures = Reason::ALL.map(Reason::as_str).into_iter().zip(status.tally.failures);
+            for (outcome, count) in [("success", status.tally.successes)].into_iter().chain(failures) {
+                writeln!(f, "{name}{{{label},outcome=\"{outcome}\"}} {count}")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn durations(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = "wasm_iterate_iteration_duration_seconds";
+        writeln!(f, "# HELP {name} How long iterations took.\n# TYPE {name} histogram")?;
+        let bounds: Vec<_> =
+            BUCKETS.iter().map(|bound| bound.as_secs_f64().to_string()).chain(["+Inf".into()]).collect();
+        for Subject { label, status, .. } in &self.loops {
+            let mut total = 0;
+            for (bound, count) in bounds.iter().zip(status.tally.durations) {
+                total += count;
+                writeln!(f, "{name}_bucket{{{label},le=\"{bound}\"}} {total}")?;
+            }
+            writeln!(f, "{name}_sum{{{label}}} {}\n{name}_count{{{label}}} {total}", status.tally.total_seconds)?;
+        }
+        Ok(())
+    }
+
+    fn plugins_own(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut families = BTreeMap::<String, String>::new();
+        for Subject { label, entry, .. } in &self.loops {
+            for (series, value) in entry.plugin.grants().belongings.metrics.snapshot() {
+                let lines = families.entry(format!("plugin_{}", series.name)).or_default();
+                write!(lines, "wasm_iterate_plugin_{}{{{label}", series.name)?;
+                series.labels.iter().try_for_each(|(name, value)| write!(lines, ",{name}=\"{}\"", Label(value)))?;
+                writeln!(lines, "}} {value:?}")?;
+            }
+        }
+        families
+            .iter()
+            .try_for_each(|(name, lines)| family(f, name, "Reported by a plugin.").and_then(|_| f.write_str(lines)))
+    }
+}
+
+impl Display for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.outcomes(f)?;
+        self.durations(f)?;
+        for (name, help, read) in SIMPLE {
+            let name = family(f, name, help)?;
+            for (subject, value) in self.loops.iter().filter_map(|subject| Some((subject, read(subject)?))) {
+                writeln!(f, "{name}{{{}}} {value}", subject.label)?;
+            }
+        }
+        let name = family(f, "throttle_steps_total", "Changes of limit that this host made.")?;
+        for Subject { label, status, .. } in &self.loops {
+            for (strategy, count) in status.throttle.iter().flat_map(|gate| Strategy::ALL.into_iter().zip(gate.steps)) {
+                writeln!(f, "{name}{{{label},strategy=\"{}\"}} {count}", strategy.as_str())?;
+            }
+        }
+        let name = family(f, "loop_info", "The digest of the running plugin.")?;
+        for Subject { label, entry, .. } in &self.loops {
+            writeln!(f, "{name}{{{label},digest=\"{}\"}} 1", entry.plugin.code().digest)?;
+        }
+        let name = family(f, "log_records_dropped_total", "Records lost while nothing read the log.")?;
+        writeln!(f, "{name} {}", self.dropped_records)?;
+        self.plugins_own(f)
+    }
+}
+
+/// Introduces a counter or a gauge, and gives its full name.
+fn family(f: &mut fmt::Formatter<'_>, name: &str, help: &str) -> Result<String, fmt::Error> {
+    let (name, kind) = (format!("wasm_iterate_{name}"), if name.ends_with("_total") { "counter" } else { "gauge" });
+    writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
+    Ok(name)
+}
+
+/// A label's value, escaped.
+struct Label<'a>(&'a str);
+
+impl Display for Label<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '\\' | '"' => write!(f, "\\{c}"),
+            '\n' => f.write_str("\\n"),
+            _ => f.write_char(if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }),
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! Brings running loops into line with their files. New code is compiled and checked while the old runs.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tokio::signal::unix::Signal;
+use tokio::sync::mpsc;
+
+use super::machine;
+use super::prepare::Wanted;
+use super::service::Plan;
+use super::staff::Staff;
+use super::watch::Watcher;
+use crate::admin::{Entry, ReloadRequest};
+use crate::config::{Config, HostSettings, LoopConfig, Source};
+use crate::event::EventKind;
+use crate::observe::systemd;
+
+pub struct Reloader {
+    pub staff: Arc<Staff>,
+    pub plan: Arc<Plan>,
+}
+
+enum Cause {
+    /// An operator asked, for one loop or for all. That gives rolled-back code another chance.
+    Operator(Option<String>),
+    /// These plugins, or the TOML file, have changed.
+    Watch(HashSet<Source>),
+}
+
+impl Reloader {
+    /// Reloads, one at a time, whenever there is cause.
+    pub async fn serve(self, mut hangups: Signal, mut requests: mpsc::Receiver<ReloadRequest>, mut watcher: Watcher) {
+        loop {
+            let (cause, reply) = tokio::select! {
+                Some(()) = hangups.recv() => (Cause::Operator(None), None),
+                Some(request) = requests.recv() => (Cause::Operator(request.loop_name), Some(request.reply)),
+                changed = watcher.changes() => (Cause::Watch(changed), None),
+            };
+            systemd::reloading();
+            let outcome = self.reload(&cause, &mut watcher).await;
+            systemd::ready(&self.staff.summary());
+            match (reply, outcome) {
+                (Some(reply), outcome) => drop(reply.send(outcome)),
+                (None, Ok(summary)) if matches!(cause, Cause::Operator(_)) => {
+                    self.staff.host.events.emit(EventKind::info(format!("reload: {summary}")))
+                }
+                (None, _) => {}
+            }
+        }
+    }
+
+    async fn reload(&self, cause: &Cause, watcher: &mut Watcher) -> Result<String, String> {
+        let Staff { host, roster, .. } = &*self.staff;
+        let plan = self.plan.clone();
+        let read = tokio::task::spawn_blocking(move || {
+            (plan.read)().and_then(|config| machine::check(&config.loops).map(|()| config))
+        });
+        let Config { host: settings, loops } =
+            read.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.reject(None, &error))?;
+        self.mention_host_changes(&settings);
+        watcher.follow(&loops);
+
+        let in_scope = |name: &str| !matches!(cause, Cause::Operator(Some(only)) if only != name);
+        let names: HashSet<_> = loops.iter().map(|one| one.settings.name.clone()).collect();
+        let mut removed = roster.all();
+        removed.retain(|entry| in_scope(&entry.name) && !names.contains(&entry.name) && !entry.running.is_draining());
+
+        let (host_lanes, mut file_changed) = (machine::lanes(&loops), !removed.is_empty());
+        let (mut entries, mut wanted) = (Vec::new(), Vec::new());
+        for config in loops.into_iter().filter(|one| in_scope(&one.settings.name)) {
+            let entry = self.entry_for(&config).await;
+            let edited = entry
+                .as_ref()
+                .is_none_or(|entry| entry.source != config.source || *entry.running.settings() != config.settings);
+            file_changed |= edited;
+            let barred = match cause {
+                Cause::Watch(changed) if !edited && !changed.contains(&config.source) => continue,
+                Cause::Watch(_) => entry.as_ref().and_then(|entry| entry.plugin.barred_digest()),
+                Cause::Operator(_) => None,
+            };
+            wanted.push(Wanted { config, running: entry.as_ref().map(|entry| entry.plugin.clone()), barred });
+            entries.push(entry);
+        }
+
+        let mut loader = host.loader.clone();
+        loader.unhurried = true;
+        let (mut ready, mut rejection) = (Vec::new(), None);
+        for (entry, prepared) in entries.into_iter().zip(host.prepare(&loader, wanted, host_lanes).await) {
+            match prepared {
+                Ok(prepared) => ready.push((entry, prepared)),
+                Err(error) => rejection = rejection.or(Some(self.reject(entry.as_deref(), &error))),
+            }
+        }
+        // An edit of the file is applied whole or not at all. Plugins alone are independent of each other.
+        if let Some(why) = rejection.clone().filter(|_| file_changed) {
+            return Err(why);
+        }
+
+        let (mut added, mut changed) = (0, 0);
+        for (entry, prepared) in ready {
+            match entry {
+                Some(entry) => changed += usize::from(self.staff.change(&entry, prepared)),
+                None => {
+                    self.staff.start(prepared);
+                    added += 1;
+                }
+            }
+        }
+        let summary = match (added, changed, removed.len()) {
+            (0, 0, 0) => "nothing has changed".into(),
+            (added, changed, removed) => format!("{added} added, {changed} changed, {removed} removed"),
+        };
+        removed.into_iter().for_each(|entry| self.staff.remove(entry));
+        rejection.map_or(Ok(summary), Err)
+    }
+
+    /// The running loop of this name. One that an earlier reload removed must end before it comes back.
+    async fn entry_for(&self, config: &LoopConfig) -> Option<Arc<Entry>> {
+        let entry = self.staff.roster.get(&config.settings.name)?;
+        if entry.running.is_draining() {
+            entry.removed.cancelled().await;
+            return None;
+        }
+        Some(entry)
+    }
+
+    fn reject(&self, entry: Option<&Entry>, error: &anyhow::Error) -> String {
+        let all = self.staff.roster.all();
+        // With a single loop, whatever went wrong concerns that loop.
+        let entry = entry.or(all.first().filter(|_| all.len() == 1).map(|only| &**only));
+        let message = format!("{error:#}").replace('\n', "; ");
+        let (events, digest) = match entry {
+            Some(entry) => (entry.running.events(), entry.plugin.code().digest.clone()),
+            None => (&self.staff.host.events, String::new()),
+        };
+        events.emit(EventKind::ReloadRejected { digest, message: message.clone() });
+        message
+    }
+
+    fn mention_host_changes(&self, settings: &HostSettings) {
+        let host = &self.staff.host;
+        if settings != host.settings() {
+            host.events
+                .emit(EventKind::warning("the host's own settings have changed, and take effect only at a restart"));
+        }
+    }
+}

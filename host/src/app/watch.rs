@@ -1,0 +1,106 @@
+//! Notices changed files and moved tags. It polls, because file events miss renames and symlink swaps.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::config::{HostSettings, LoopConfig, Source};
+use crate::plugin::{Binary, registry};
+
+const POLL: Duration = Duration::from_millis(200);
+
+pub struct Watcher {
+    enabled: bool,
+    registry_interval: Duration,
+    file: Option<PathBuf>,
+    watched: HashMap<Source, Watched>,
+}
+
+struct Watched {
+    /// As it was when it was last loaded.
+    loaded: String,
+    /// As it was at the last poll.
+    seen: String,
+    next_poll: Moment,
+}
+
+impl Watcher {
+    /// Make it before the plugins are read, so that no change falls between.
+    pub fn new(host: &HostSettings, file: Option<PathBuf>, loops: &[LoopConfig]) -> Self {
+        let mut watcher =
+            Self { enabled: host.watch, registry_interval: host.registry_poll_interval, file, watched: HashMap::new() };
+        watcher.follow(loops);
+        watcher
+    }
+
+    /// Watches the plugins of these loops from now on.
+    pub fn follow(&mut self, loops: &[LoopConfig]) {
+        let can_change = |source: &Source| {
+            self.enabled && !matches!(source, Source::Registry(reference) if reference.digest().is_some())
+        };
+        let sources: HashSet<_> = loops
+            .iter()
+            .map(|one| one.source.clone())
+            .chain(self.file.clone().map(Source::File))
+            .filter(can_change)
+            .collect();
+        self.watched.retain(|source, _| sources.contains(source));
+        for source in sources {
+            self.watched.entry(source).or_insert_with_key(|source| match source {
+                Source::File(path) => Watched { loaded: stamp(path), seen: stamp(path), next_poll: Moment::ZERO },
+                Source::Registry(_) => Watched {
+                    loaded: String::new(),
+                    seen: String::new(),
+                    next_poll: Moment::now() + self.registry_interval,
+                },
+            });
+        }
+    }
+
+    /// Waits for sources that have changed. Dropping the future loses nothing.
+    pub async fn changes(&mut self) -> HashSet<Source> {
+        if !self.enabled {
+            std::future::pending().await
+        }
+        loop {
+            tokio::time::sleep(POLL).await;
+            let mut changed = HashSet::new();
+            for (source, watched) in &mut self.watched {
+                let settled = match source {
+                    // A file that is still being copied looks different at each poll.
+                    Source::File(path) => std::mem::replace(&mut watched.seen, stamp(path)) == watched.seen,
+                    Source::Registry(reference) if Moment::now() >= watched.next_poll => {
+                        watched.next_poll = Moment::now() + self.registry_interval;
+                        // A registry that is down is no reason to touch a running loop.
+                        if let Ok(Ok(digest)) =
+                            tokio::time::timeout(Duration::from_secs(5), registry::resolve(reference)).await
+                        {
+                            watched.seen = digest;
+                        }
+                        true
+                    }
+                    Source::Registry(_) => true,
+                };
+                if settled && watched.seen != watched.loaded {
+                    changed.insert(source.clone());
+                }
+            }
+            for (_, watched) in self.watched.iter_mut().filter(|(source, _)| changed.contains(source)) {
+                watched.loaded.clone_from(&watched.seen);
+            }
+            if !changed.is_empty() {
+                return changed;
+            }
+        }
+    }
+}
+
+/// Differs whenever the file or its signature has been written or replaced, even with its old size and date.
+fn stamp(path: &Path) -> String {
+    let describe = |path: &Path| {
+        path.metadata().ok().map(|file| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+    };
+    format!("{:?}", [describe(path), describe(&Binary::signature_path(path))])
+}

@@ -1,0 +1,58 @@
+//! A response's body, which the host can close while the plugin still holds it.
+
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use parking_lot::Mutex;
+use tokio::time::Sleep;
+use wasmtime_wasi_http::Error;
+
+type Source = Mutex<Option<reqwest::Body>>;
+
+/// The bodies that one iteration has opened.
+#[derive(Clone, Default)]
+pub struct Downloads(Arc<Mutex<Vec<Weak<Source>>>>);
+
+pub struct Download {
+    source: Arc<Source>,
+    between_bytes: Option<Duration>,
+    silence: Option<Pin<Box<Sleep>>>,
+}
+
+impl Downloads {
+    pub fn open(&self, body: reqwest::Body, between_bytes: Option<Duration>) -> Download {
+        let (source, mut all) = (Arc::new(Mutex::new(Some(body))), self.0.lock());
+        all.retain(|source| source.strong_count() > 0);
+        all.push(Arc::downgrade(&source));
+        Download { source, between_bytes, silence: None }
+    }
+
+    pub fn close_all(&self) {
+        self.0.lock().drain(..).filter_map(|source| source.upgrade()).for_each(|source| *source.lock() = None);
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let polled = self.source.lock().as_mut().map(|body| Pin::new(body).poll_frame(cx));
+        match (polled, self.between_bytes) {
+            (None, _) => Poll::Ready(Some(Err(Error::ConnectionTerminated))),
+            (Some(Poll::Ready(frame)), _) => {
+                self.silence = None;
+                Poll::Ready(frame.map(|frame| frame.map_err(|_| Error::HttpResponseIncomplete)))
+            }
+            (Some(Poll::Pending), None) => Poll::Pending,
+            (Some(Poll::Pending), Some(patience)) => {
+                ready!(self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience))).as_mut().poll(cx));
+                Poll::Ready(Some(Err(Error::ConnectionReadTimeout)))
+            }
+        }
+    }
+}

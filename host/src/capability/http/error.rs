@@ -1,0 +1,45 @@
+//! The client's errors in the terms of `wasi:http`.
+
+use std::error::Error as StdError;
+use std::io::{self, ErrorKind};
+
+use rustls::CertificateError;
+use wasmtime_wasi_http::Error;
+
+/// Gives the error for the plugin, and what the operator should know that its code cannot say.
+pub fn translate(error: reqwest::Error) -> (Error, Option<String>) {
+    let error = error.without_url();
+    if let Some(tls) = cause::<rustls::Error>(&error) {
+        return match tls {
+            rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => (
+                Error::TlsCertificateError,
+                Some("its certificate has an unknown issuer; trust a private authority with --ca-file FILE".into()),
+            ),
+            rustls::Error::InvalidCertificate(_) => (Error::TlsCertificateError, Some(tls.to_string())),
+            _ => (Error::TlsProtocolError, Some(tls.to_string())),
+        };
+    }
+    let code = match cause::<io::Error>(&error).map(io::Error::kind) {
+        _ if error.is_dns() => Error::DnsError { rcode: Some("the name was not found".into()), info_code: None },
+        _ if error.is_timeout() => Error::ConnectionTimeout,
+        Some(ErrorKind::ConnectionRefused) => Error::ConnectionRefused,
+        Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Error::DestinationIpUnroutable,
+        Some(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof) => {
+            Error::ConnectionTerminated
+        }
+        _ if cause::<hyper::Error>(&error).is_some_and(hyper::Error::is_incomplete_message) => {
+            Error::HttpResponseIncomplete
+        }
+        _ => Error::InternalError(Some(format!("{:#}", anyhow::Error::new(error)))),
+    };
+    (code, None)
+}
+
+fn cause<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
+    // An I/O error's `source` skips the error that it wraps.
+    let inner = match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as &(dyn StdError + 'static)),
+        None => error.source(),
+    };
+    error.downcast_ref().or_else(|| cause(inner?))
+}

@@ -1,0 +1,70 @@
+//! A request's body, on its way from the plugin to the client.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use wasmtime_wasi_http::{Error, WasiBody};
+
+use crate::capability::scope::Scope;
+
+/// A plugin that has not begun its body by then is taken to be streaming one.
+const PEEK_TIMEOUT: Duration = Duration::from_millis(50);
+
+pub struct Upload {
+    /// `None` once it has ended. The lock only makes it `Sync`, as reqwest demands.
+    rest: Mutex<Option<WasiBody>>,
+    peeked: Option<Result<Frame<Bytes>, Error>>,
+    scope: Scope,
+    sent: Option<oneshot::Sender<()>>,
+}
+
+impl Upload {
+    /// The receiver completes when the client has finished with the body.
+    pub fn new(body: WasiBody, scope: Scope) -> (Self, oneshot::Receiver<()>) {
+        let (sent, receiver) = oneshot::channel();
+        (Self { rest: Mutex::new(Some(body)), peeked: None, scope, sent: Some(sent) }, receiver)
+    }
+
+    /// Clients such as wstd open a body for every request, and only then finish it with nothing in it.
+    pub async fn is_empty(&mut self) -> bool {
+        let Ok(first) = tokio::time::timeout(PEEK_TIMEOUT, self.frame()).await else { return false };
+        self.peeked = first;
+        self.peeked.is_none()
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        if let Some(first) = self.peeked.take() {
+            return Poll::Ready(Some(first));
+        }
+        let Some(rest) = self.rest.get_mut() else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(rest).poll_frame(cx));
+        if frame.is_none() {
+            (*self.rest.get_mut(), self.sent) = (None, None);
+        }
+        Poll::Ready(frame)
+    }
+}
+
+/// The client drops a body once it has all the bytes that it expects. A plugin that has yet to flush
+/// would take that for a broken connection, so the rest is read and thrown away.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(mut rest) = self.rest.get_mut().take() {
+            let drain = self.scope.bound(async move { while let Some(Ok(_)) = rest.frame().await {} });
+            if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+                runtime.spawn(drain);
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Turns what a plugin prints into events, a line at a time.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use wasmtime_wasi::WasiCtxBuilder;
+use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
+
+use crate::event::EventKind;
+use crate::supervisor::Watch;
+use crate::text::MAX_LINE;
+
+/// The most that one write may hold. Between writes, a plugin waits for the log.
+const WRITE_BYTES: usize = 4096;
+const LAST_WORDS_LINES: usize = 12;
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
+const STDERR: usize = 1;
+
+pub struct Output {
+    watch: Arc<Watch>,
+    /// Whether this iteration has printed anything.
+    used: AtomicBool,
+    text: Mutex<Text>,
+}
+
+#[derive(Default)]
+struct Text {
+    unfinished: [Lines; 2],
+    /// The end of this iteration's standard error, where a panic's text is.
+    last_words: VecDeque<String>,
+}
+
+impl Output {
+    pub(super) fn new(watch: Arc<Watch>) -> Arc<Self> {
+        Arc::new(Self { watch, used: AtomicBool::new(false), text: Mutex::default() })
+    }
+
+    pub(super) fn attach(self: &Arc<Self>, wasi: &mut WasiCtxBuilder) {
+        wasi.stdout(Stream { output: self.clone(), index: 0 }).stderr(Stream { output: self.clone(), index: STDERR });
+    }
+
+    /// Emits unfinished lines, and gives the last lines of the iteration's standard error.
+    #[inline]
+    pub fn end_iteration(&self) -> Vec<String> {
+        if !self.used.load(Relaxed) {
+            return Vec::new();
+        }
+        self.used.store(false, Relaxed);
+        let Text { unfinished, mut last_words } = std::mem::take(&mut *self.text.lock());
+        for (index, lines) in unfinished.iter().enumerate().filter(|(_, lines)| !lines.0.is_empty()) {
+            self.emit(index, &lines.0, &mut last_words);
+        }
+        last_words.into()
+    }
+
+    fn write(&self, index: usize, bytes: &[u8]) {
+        self.used.store(true, Relaxed);
+        let Text { unfinished, last_words } = &mut *self.text.lock();
+        unfinished[index].push(bytes, |line| self.emit(index, line, last_words));
+    }
+
+    fn emit(&self, index: usize, line: &[u8], last_words: &mut VecDeque<String>) {
+        let message = String::from_utf8_lossy(line).into_owned();
+        if index == STDERR && !message.trim().is_empty() {
+            last_words.drain(..(last_words.len() + 1).saturating_sub(LAST_WORDS_LINES));
+            last_words.push_back(message.clone());
+        }
+        self.watch.emit(EventKind::Output { stream: STREAMS[index], message });
+    }
+}
+
+/// The start of a line whose end has not come yet.
+#[derive(Default)]
+struct Lines(Vec<u8>);
+
+impl Lines {
+    fn push(&mut self, bytes: &[u8], mut emit: impl FnMut(&[u8])) {
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            let ended = piece.strip_suffix(b"\n");
+            self.0.extend_from_slice(ended.unwrap_or(piece));
+            while self.0.len() > MAX_LINE {
+                let starts_a_character = |at: &usize| self.0[*at] & 0xc0 != 0x80;
+                let cut = (MAX_LINE - 3..=MAX_LINE).rev().find(starts_a_character).unwrap_or(MAX_LINE);
+                emit(self.0.drain(..cut).as_slice());
+            }
+            if ended.is_some() {
+                emit(self.0.strip_suffix(b"\r").unwrap_or(&self.0));
+                self.0.clear();
+            }
+        }
+    }
+}
+
+/// Writes straight through. WASI's own adapter buffers in a task that dies with the store, and can lose a panic's text.
+#[derive(Clone)]
+struct Stream {
+    output: Arc<Output>,
+    index: usize,
+}
+
+impl OutputStream for Stream {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        if bytes.len() > WRITE_BYTES {
+            return Err(StreamError::trap("wrote more to standard output or error than check-write allowed"));
+        }
+        self.output.write(self.index, &bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(if self.output.watch.events().backlog().is_some() { 0 } else { WRITE_BYTES })
+    }
+
+    // Other lanes can fill the log again between `ready` and `check_write`, and the default traps after ten tries.
+    fn write_ready<'a: 'f, 'f>(&'a mut self) -> Pin<Box<dyn Future<Output = StreamResult<usize>> + Send + 'f>> {
+        Box::pin(async {
+            self.ready().await;
+            Ok(WRITE_BYTES)
+        })
+    }
+}
+
+#[async_trait::async_trait]
+impl Pollable for Stream {
+    async fn ready(&mut self) {
+        self.output.watch.events().pace().await;
+    }
+}
+
+impl StdoutStream for Stream {
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+
+    fn async_stream(&self) -> Box<dyn tokio::io::AsyncWrite + Send + Sync> {
+        Box::new(self.clone())
+    }
+}
+
+impl IsTerminal for Stream {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl tokio::io::AsyncWrite for Stream {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.output.write(self.index, bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::testing::seeded() })]
+
+        #[test]
+        fn lines_are_bounded_whole_characters_and_lose_nothing(
+            runs in prop::collection::vec(("[a€𝄞\n]", prop_oneof![1..4usize, 4000..9000usize]), 0..8),
+            chunk in 1..WRITE_BYTES,
+        ) {
+            let text: String = runs.iter().map(|(character, count)| character.repeat(*count)).collect();
+            let (mut lines, mut seen) = (Lines::default(), String::new());
+            for piece in text.as_bytes().chunks(chunk).chain([&b"\n"[..]]) {
+                lines.push(piece, |line| {
+                    assert!(line.len() <= MAX_LINE);
+                    seen += str::from_utf8(line).unwrap();
+                });
+            }
+            prop_assert_eq!(seen, text.replace('\n', ""));
+        }
+    }
+}

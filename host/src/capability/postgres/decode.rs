@@ -1,0 +1,107 @@
+//! Results, from Postgres's text form to a plugin's values. What has no value of its own stays text.
+
+use jiff::Timestamp;
+use tokio_postgres::types::{Kind, Type};
+
+use super::wit::{Rows, Scalar, Value};
+use crate::postgres::Reply;
+
+pub fn rows(reply: Reply) -> Rows {
+    let types: Vec<_> =
+        reply.columns.iter().map(|column| Type::from_oid(column.type_oid).unwrap_or(Type::TEXT)).collect();
+    let cell = |(cell, of_type): (Option<bytes::Bytes>, &Type)| {
+        cell.map_or(Value::Null, |text| value(&String::from_utf8_lossy(&text), of_type))
+    };
+    Rows {
+        rows: reply.rows.into_iter().map(|row| row.into_iter().zip(&types).map(cell).collect()).collect(),
+        columns: reply.columns.into_iter().map(|column| column.name).collect(),
+        count: reply.count,
+    }
+}
+
+fn value(text: &str, of_type: &Type) -> Value {
+    if let Kind::Array(item_type) = of_type.kind()
+        && *item_type != Type::BOX // The one type whose items are not parted by commas.
+        && let Some(items) = array_items(text)
+    {
+        return Value::Array(items.into_iter().map(|item| item.map(|text| scalar(&text, item_type))).collect());
+    }
+    Value::Scalar(scalar(text, of_type))
+}
+
+fn scalar(text: &str, of_type: &Type) -> Scalar {
+    let typed = match *of_type {
+        Type::BOOL => Some(Scalar::Boolean(text == "t")),
+        Type::INT2 | Type::INT4 | Type::INT8 | Type::OID => text.parse().ok().map(Scalar::Integer),
+        Type::FLOAT4 | Type::FLOAT8 => text.parse().ok().map(Scalar::Float),
+        Type::NUMERIC => Some(Scalar::Numeric(text.into())),
+        Type::BYTEA => text.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok()).map(Scalar::Bytes),
+        Type::UUID => Some(Scalar::Uuid(text.into())),
+        Type::TIMESTAMPTZ => micros(text, "").map(Scalar::Timestamptz),
+        Type::TIMESTAMP => micros(text, "Z").map(Scalar::Timestamp),
+        Type::JSON | Type::JSONB => Some(Scalar::Json(text.into())),
+        _ => None,
+    };
+    typed.unwrap_or_else(|| Scalar::Text(text.into()))
+}
+
+fn micros(text: &str, zone: &str) -> Option<i64> {
+    match text {
+        "infinity" => Some(i64::MAX),
+        "-infinity" => Some(i64::MIN),
+        _ => format!("{text}{zone}").parse().ok().map(Timestamp::as_microsecond),
+    }
+}
+
+/// The items of an array of one dimension.
+fn array_items(text: &str) -> Option<Vec<Option<String>>> {
+    let without_bounds = text.strip_prefix('[').and_then(|rest| rest.split_once('=')).map_or(text, |(_, array)| array);
+    let mut rest = without_bounds.strip_prefix('{')?.strip_suffix('}')?.chars().peekable();
+    let mut items = Vec::new();
+    while rest.peek().is_some() {
+        let (mut item, quoted) = (String::new(), rest.next_if_eq(&'"').is_some());
+        loop {
+            match (rest.next(), quoted) {
+                (Some('\\'), true) => item.push(rest.next()?),
+                (Some('"'), true) => {
+                    rest.next_if_eq(&',');
+                    break;
+                }
+                (Some(',') | None, false) => break,
+                (Some('{'), false) | (None, true) => return None,
+                (Some(character), _) => item.push(character),
+            }
+        }
+        items.push((quoted || item != "NULL").then_some(item));
+    }
+    Some(items)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn reads_arrays_as_the_server_writes_them() {
+        let items = [Some("a"), None, Some("NULL"), Some(""), Some("b,\"{")].map(|item| item.map(String::from));
+        assert_eq!(array_items(r#"[0:4]={a,NULL,"NULL","","b,\"{"}"#).unwrap(), items);
+        assert_eq!(array_items("{{1,2},{3,4}}"), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn an_encoded_array_reads_back(items in prop::collection::vec(prop::option::of(r#"NULL|[a\\",{} é=\[]{0,6}"#), 0..6)) {
+            let text = super::super::encode::array(items.iter().map(|item| item.clone().map(Scalar::Text)).collect()).unwrap();
+            prop_assert_eq!(array_items(&text), Some(items));
+        }
+
+        #[test]
+        fn no_text_yields_more_items_than_it_has_bytes(text in r#"\{?[a\\",{}é=\[]{0,12}\}?"#) {
+            prop_assert!(array_items(&text).unwrap_or_default().len() <= text.len());
+        }
+    }
+}

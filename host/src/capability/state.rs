@@ -1,0 +1,81 @@
+//! The `state` interface.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Sandbox;
+use super::bindings::wasm_iterate::plugin::state::{self as wit, Host};
+use crate::event::EventKind;
+use crate::outcome::{Failure, Outcome, Reason};
+use crate::state::{Error, Staged};
+
+impl Host for Sandbox {
+    async fn get(&mut self, key: String) -> Result<Option<Vec<u8>>, wit::Error> {
+        Ok(self.staged().await?.get(key).await?)
+    }
+
+    async fn keys(&mut self, prefix: String, after: Option<String>, limit: u32) -> Result<Vec<String>, wit::Error> {
+        Ok(self.staged().await?.keys(&prefix, after.as_deref(), limit).await?)
+    }
+
+    async fn set(&mut self, key: String, value: Vec<u8>) -> Result<(), wit::Error> {
+        Ok(self.staged().await?.write(key, Some(value))?)
+    }
+
+    async fn delete(&mut self, key: String) -> Result<(), wit::Error> {
+        Ok(self.staged().await?.write(key, None)?)
+    }
+
+    async fn checkpoint(&mut self) -> Result<(), wit::Error> {
+        self.watch.touch();
+        self.staged().await?.commit().await?;
+        self.watch.touch();
+        Ok(())
+    }
+}
+
+impl Sandbox {
+    async fn staged(&mut self) -> Result<&mut Staged, Error> {
+        let (belongings, name) = (&self.grants.belongings, &self.grants.settings.name);
+        let Some(store) = &belongings.store else {
+            self.grants.deny(&self.watch, Error::NoStore.to_string());
+            return Err(Error::NoStore);
+        };
+        if self.state.is_none()
+            && !belongings.store_announced.load(Relaxed)
+            && let Ok(keys) = store.keys_from(name, "", 1).await
+            && !belongings.store_announced.swap(true, Relaxed)
+        {
+            let start = if keys.is_empty() { "starts empty" } else { "carries on from what is stored" };
+            self.watch.events().emit(EventKind::info(format!("state lives in {}, and {start}", store.location())));
+        }
+        Ok(self.state.get_or_insert_with(|| Box::new(Staged::new(store.clone(), name.clone()))))
+    }
+}
+
+/// Commits after a success. Gives the final outcome, and whether staged writes were lost.
+pub async fn settle(mut staged: Staged, outcome: Outcome) -> (Outcome, bool) {
+    let stored = if outcome.is_ok() { staged.commit().await } else { staged.settle().await };
+    let Err(error) = stored else { return (outcome, staged.has_writes()) };
+    // A plugin that panics or gives up over a conflict is no more to blame than one that returns it.
+    let outcome = match outcome {
+        Err(failure) if !matches!(failure.reason, Reason::Error | Reason::Fatal | Reason::Trap | Reason::TooFast) => {
+            failure
+        }
+        _ => Failure::new(
+            if matches!(error, Error::Conflict(_)) { Reason::Conflict } else { Reason::Unavailable },
+            error.to_string(),
+        ),
+    };
+    (Err(outcome), true)
+}
+
+impl From<Error> for wit::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::TooLarge(why) => Self::TooLarge(why),
+            Error::Conflict(_) => Self::Conflict,
+            Error::Unavailable(_) | Error::NewerFormat { .. } => Self::Unavailable(error.to_string()),
+            Error::NoStore => Self::Other(error.to_string()),
+        }
+    }
+}

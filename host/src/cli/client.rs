@@ -1,0 +1,89 @@
+//! Talks to a running host's API.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use reqwest::{Method, Url};
+use serde_json::Value;
+
+use super::flags::AddressFlags;
+use crate::admin::discovery;
+use crate::tls::Trust;
+
+const HOW_TO_LISTEN: &str = "start the host with `--listen 127.0.0.1:9464` (or set listen in its file), and if it runs in another folder, give its --data-dir or --config";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The host's TOML file, to find its data-dir
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    flags: AddressFlags,
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    token: String,
+}
+
+impl Client {
+    pub fn new(args: &Args) -> anyhow::Result<Self> {
+        let settings = super::target::host_settings(args.config.as_deref(), &args.flags.0)?;
+        let data_dir = settings.data_path();
+        let address = settings.listen.filter(|address| address.port() != 0).or_else(|| discovery::address(&data_dir));
+        let address =
+            address.with_context(|| format!("found no listening host in {}; {HOW_TO_LISTEN}", data_dir.display()))?;
+        // The token must not pass through a proxy.
+        let http = Trust::default().http_client().no_proxy().connect_timeout(Duration::from_secs(5)).build()?;
+        Ok(Self { http, base: format!("http://{}/", reachable(address)).parse()?, token: discovery::token(&data_dir)? })
+    }
+
+    /// A browser does not send the part after `#`, so the token stays out of logs on the way.
+    pub fn page_url(&self) -> String {
+        format!(
+            "{}#{}",
+            self.base,
+            url::form_urlencoded::Serializer::new(String::new()).append_pair("token", &self.token).finish()
+        )
+    }
+
+    pub async fn loops(&self, only: Option<&str>) -> anyhow::Result<Vec<Value>> {
+        match only {
+            Some(name) => Ok(vec![self.call(Method::GET, &["loops", name]).await?]),
+            None => Ok(serde_json::from_value(self.call(Method::GET, &["loops"]).await?)?),
+        }
+    }
+
+    pub async fn call(&self, method: Method, path: &[&str]) -> anyhow::Result<Value> {
+        let mut url = self.base.clone();
+        url.path_segments_mut().ok().context("the address is not a URL")?.push("api").extend(path);
+        // A reload takes as long as its compilation.
+        let patience = Duration::from_secs(if path.last() == Some(&"reload") { 900 } else { 15 });
+        let response = self.http.request(method, url).bearer_auth(&self.token).timeout(patience).send().await;
+        let response = response.ok().with_context(|| format!("no host answers at {}; {HOW_TO_LISTEN}", self.base))?;
+        let status = response.status();
+        let body: Value = response.json().await.ok().with_context(|| {
+            format!(
+                "{} answered {status}, and serves no API; a host without an admin token says so in its log",
+                self.base
+            )
+        })?;
+        match body["error"].as_str() {
+            _ if status == reqwest::StatusCode::UNAUTHORIZED => {
+                bail!("the host refused the admin token; set WASM_ITERATE_ADMIN_TOKEN to the one that it has")
+            }
+            Some(why) if !status.is_success() => bail!("{why}"),
+            _ => Ok(body),
+        }
+    }
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}

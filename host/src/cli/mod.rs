@@ -1,0 +1,115 @@
+//! The command line: one file for each subcommand.
+
+mod check;
+mod client;
+mod flags;
+mod new;
+mod push;
+mod run;
+mod state;
+mod status;
+mod steer;
+mod target;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::text::Escaped;
+
+/// A command that was understood, and did not succeed.
+const FAILURE: u8 = 1;
+/// Bad usage, configuration or plugin.
+const NOTHING_RAN: u8 = 2;
+const CUT_OFF: u8 = 3;
+
+/// Runs service loops that must never get stuck. Their handlers are WebAssembly plugins.
+#[derive(Parser)]
+#[command(name = "wasm-iterate", version, max_term_width = 110)]
+enum Command {
+    /// Run one plugin, or the loops of a TOML file
+    Run(target::Target),
+    /// Validate a plugin or a TOML file without running it, and show what it imports and is granted
+    Check(target::Target),
+    /// Make a new plugin project
+    New(new::Args),
+    /// Publish a plugin to an OCI registry
+    Push(push::Args),
+    /// Show what a running host's loops are doing
+    Status(status::Args),
+    /// Start no more iterations of a loop, or of all loops
+    Pause(steer::Args),
+    /// End a pause, or restart a loop that gave up
+    Resume(steer::Args),
+    /// Run an iteration now
+    Trigger(steer::Args),
+    /// Load changed plugins and settings
+    Reload(steer::Args),
+    /// Read and change loops' durable state
+    State(state::Args),
+    /// Print the JSON Schema of the TOML file, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let outcome = runtime.block_on(command.execute());
+            // A blocking thread may be compiling, or stuck in a file or DNS call.
+            runtime.shutdown_background();
+            outcome
+        });
+    match outcome {
+        Ok(status) => status.into(),
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => fail(NOTHING_RAN, &error).into(),
+    }
+}
+
+impl Command {
+    async fn execute(self) -> anyhow::Result<u8> {
+        match self {
+            Self::Run(target) => run::execute(target).await,
+            Self::Check(target) => check::execute(&target).await,
+            Self::New(args) => new::execute(&args),
+            Self::Push(args) => push::execute(args).await,
+            Self::Status(args) => status::execute(args).await,
+            Self::Pause(args) => steer::execute("pause", args).await,
+            Self::Resume(args) => steer::execute("resume", args).await,
+            Self::Trigger(args) => steer::execute("trigger", args).await,
+            Self::Reload(args) => steer::execute("reload", args).await,
+            Self::State(args) => state::execute(args).await,
+            Self::Schema => print(format!("{:#}\n", crate::config::reference::schema())),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "wasm-iterate", &mut script);
+                print(script)
+            }
+        }
+    }
+}
+
+/// Writes a command's result. Unlike `println!`, it does not panic when the reader has gone.
+fn print(text: impl AsRef<[u8]>) -> anyhow::Result<u8> {
+    let mut out = io::stdout().lock();
+    out.write_all(text.as_ref())?;
+    out.flush()?;
+    Ok(0)
+}
+
+/// Reports an error, one problem a line, and passes `status` on.
+fn fail(status: u8, error: &anyhow::Error) -> u8 {
+    for line in format!("{error:#}").lines() {
+        let _nobody_listens = writeln!(io::stderr(), "error: {}", Escaped(line));
+    }
+    status
+}

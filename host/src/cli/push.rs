@@ -1,0 +1,38 @@
+//! `wasm-iterate push`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+
+use super::FAILURE;
+use super::flags::CacheFlags;
+use crate::config::Source;
+use crate::event::Emitter;
+use crate::plugin::{Demand, Loader, registry};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The plugin. A PLUGIN.minisig signature beside it is published too
+    plugin: PathBuf,
+    /// Where to publish it, as oci://REGISTRY/NAME:TAG
+    reference: String,
+    #[command(flatten)]
+    flags: CacheFlags,
+}
+
+pub async fn execute(args: Args) -> anyhow::Result<u8> {
+    let reference = match Source::parse(&args.reference, Path::new("")).map_err(|problem| anyhow!(problem))? {
+        Source::Registry(reference) if reference.digest().is_none() => reference,
+        _ => bail!("expected a destination such as oci://REGISTRY/NAME:TAG"),
+    };
+    // What no host could load is not published.
+    let (source, mut loader) =
+        (Source::File(args.plugin), Loader::new(&args.flags.0.host(Default::default())?, Emitter::default()));
+    loader.show_progress = true;
+    let binary = loader.fetch(&source).await.with_context(|| source.to_string())?;
+    let code = loader.compile(&source, binary.clone(), Demand::default()).await.with_context(|| source.to_string())?;
+    match registry::push(&reference, &binary, &code).await {
+        Ok(digest) => super::print(format!("oci://{}/{}@{digest}\n", reference.registry(), reference.repository())),
+        Err(error) => Ok(super::fail(FAILURE, &error)),
+    }
+}

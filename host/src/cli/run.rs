@@ -1,0 +1,41 @@
+//! `wasm-iterate run`
+
+use std::io::Write;
+
+use super::target::Target;
+use super::{CUT_OFF, FAILURE, NOTHING_RAN};
+use crate::app::{self, Exit, Plan};
+use crate::config::{self, HostSettings, LogFormat};
+use crate::event::EventKind;
+use crate::observe::Style;
+
+pub async fn execute(target: Target) -> anyhow::Result<u8> {
+    let lanes = tokio::runtime::Builder::new_multi_thread().thread_name("lanes").enable_all().build()?;
+    let reader = target.clone();
+    let outcome =
+        app::run(Plan { file: target.file(), read: Box::new(move || reader.read()) }, lanes.handle().clone()).await;
+    lanes.shutdown_background();
+    match outcome {
+        Ok(Exit::Success) => Ok(0),
+        Ok(Exit::Failure) => Ok(FAILURE),
+        Ok(Exit::CutOff) => Ok(CUT_OFF),
+        Err(error) if log_format(&target) == LogFormat::Json => {
+            let mut record = Vec::new();
+            Style::Json.write(
+                &mut record,
+                jiff::Timestamp::now(),
+                &EventKind::Refused { message: format!("{error:#}") }.into(),
+            );
+            std::io::stderr().write_all(&record)?;
+            Ok(NOTHING_RAN)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// The format that was asked for, as far as settings that may be broken can tell.
+fn log_format(target: &Target) -> LogFormat {
+    let mut host = target.file().and_then(|path| config::file::read_host(&path).ok()).unwrap_or_default();
+    target.host_flags.0.apply(HostSettings::ALL, &mut host);
+    host.log_format
+}

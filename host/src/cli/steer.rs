@@ -1,0 +1,43 @@
+//! `wasm-iterate pause`, `resume`, `trigger` and `reload`
+
+use anyhow::Context;
+use reqwest::Method;
+
+use super::FAILURE;
+use super::client::{self, Client};
+use crate::text::Escaped;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The loop; without it, all of the host's loops
+    #[arg(value_name = "LOOP")]
+    name: Option<String>,
+    #[command(flatten)]
+    host: client::Args,
+}
+
+pub async fn execute(command: &str, args: Args) -> anyhow::Result<u8> {
+    let client = Client::new(&args.host)?;
+    let send =
+        async |subject: &str, path: &[&str]| match client.call(Method::POST, path).await.context(subject.to_owned()) {
+            Ok(reply) => super::print(format!(
+                "{}: {}\n",
+                Escaped(subject),
+                Escaped(reply["message"].as_str().unwrap_or_default())
+            )),
+            Err(error) => Ok(super::fail(FAILURE, &error)),
+        };
+    let names = match args.name {
+        Some(name) => vec![name],
+        None if command == "reload" => return send("reload", &["reload"]).await,
+        None => match client.loops(None).await {
+            Ok(loops) => loops.iter().filter_map(|one| Some(one["name"].as_str()?.to_owned())).collect(),
+            Err(error) => return Ok(super::fail(FAILURE, &error)),
+        },
+    };
+    let mut status = 0;
+    for name in names {
+        status = status.max(send(&name, &["loops", &name, command]).await?);
+    }
+    Ok(status)
+}

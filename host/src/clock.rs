@@ -1,0 +1,86 @@
+//! Monotonic time as a plain number, so that it fits an atomic and a test can invent it.
+
+use std::ops::Add;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use rustix::time::{ClockId, clock_gettime};
+
+/// A point on the monotonic clock, in nanoseconds. Arithmetic saturates at [`Moment::NEVER`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(u64);
+
+impl Moment {
+    pub const ZERO: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub fn now() -> Self {
+        let time = clock_gettime(ClockId::Monotonic);
+        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    /// The end of a time limit that starts here, where a limit of zero is off.
+    #[inline]
+    pub fn limited_by(self, limit: Duration) -> Self {
+        if limit.is_zero() { Self::NEVER } else { self + limit }
+    }
+
+    #[inline]
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    /// What the wall clock shows at this moment, unless it is too far off to say.
+    pub fn on_wall_clock(self) -> Option<Timestamp> {
+        let ahead = i64::try_from(self.0).ok()? - Self::now().0 as i64;
+        Timestamp::now().checked_add(SignedDuration::from_nanos(ahead)).ok()
+    }
+
+    /// Completes at this moment, and never before it.
+    pub async fn reached(self) {
+        if self == Self::NEVER {
+            return std::future::pending().await;
+        }
+        loop {
+            match self.since(Self::now()) {
+                Duration::ZERO => return,
+                left => tokio::time::sleep(left).await,
+            }
+        }
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// A [`Moment`] shared between threads. It orders no other memory.
+#[derive(Debug, Default)]
+pub struct AtomicMoment(AtomicU64);
+
+impl AtomicMoment {
+    pub fn new(moment: Moment) -> Self {
+        Self(AtomicU64::new(moment.0))
+    }
+
+    #[inline]
+    pub fn get(&self) -> Moment {
+        Moment(self.0.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn set(&self, moment: Moment) {
+        self.0.store(moment.0, Ordering::Relaxed);
+    }
+
+    pub fn bring_forward_to(&self, moment: Moment) {
+        self.0.fetch_min(moment.0, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,25 @@
+//! Hashes and unguessable names.
+
+use ring::digest::{Context, SHA256};
+
+pub type Hash = [u8; 32];
+
+pub fn sha256(parts: &[&[u8]]) -> Hash {
+    let mut context = Context::new(&SHA256);
+    parts.iter().for_each(|part| context.update(part));
+    let mut hash = Hash::default();
+    hash.copy_from_slice(context.finish().as_ref());
+    hash
+}
+
+/// As OCI registries and our logs write it: `sha256:…`.
+pub fn digest_of(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(sha256(&[bytes])))
+}
+
+/// `BYTES` secure random bytes, in hex.
+pub fn random_hex<const BYTES: usize>() -> String {
+    let mut bytes = [0; BYTES];
+    wasmtime_wasi::Rng::fill_bytes(&mut wasmtime_wasi::thread_rng(), &mut bytes);
+    hex::encode(bytes)
+}

@@ -1,0 +1,152 @@
+//! The `redis` URL, and how to reach one server, a Sentinel group or a Cluster from it.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use redis::aio::MultiplexedConnection;
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::sentinel::{Sentinel, SentinelNodeConnectionInfo};
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, IntoConnectionInfo, ProtocolVersion, PushInfo,
+    RedisResult, ScriptInvocation, TlsMode,
+};
+use tokio::sync::mpsc::UnboundedSender;
+
+const FORMS: &str = "expected redis[s]://[USER:PASSWORD@]HOST[:PORT][,HOST…][/DB] or redis[s]+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST…]/MASTER[/DB]";
+
+pub enum Address {
+    /// One server, or some nodes of a Cluster.
+    Nodes(Vec<ConnectionInfo>),
+    Sentinel {
+        group: Box<Sentinel>,
+        master: String,
+        login: Box<SentinelNodeConnectionInfo>,
+    },
+}
+
+#[derive(Clone)]
+pub enum Connection {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+impl Address {
+    /// Errors never quote the URL, which may hold a password.
+    pub fn parse(url: &str) -> anyhow::Result<Self> {
+        let (scheme, rest) = url.trim().split_once("://").context(FORMS)?;
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (login, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let nodes = |scheme: &str, login: &str, db: &str| -> anyhow::Result<Vec<ConnectionInfo>> {
+            let node = |host| format!("{scheme}://{login}{host}/{db}").into_connection_info().ok().map(with_pushes);
+            hosts.split(',').map(node).collect::<Option<_>>().context(FORMS)
+        };
+        let Some(scheme) = scheme.strip_suffix("+sentinel") else {
+            ensure!(query.is_empty(), FORMS);
+            return nodes(scheme, login, path).map(Self::Nodes);
+        };
+        let (master, db) = path.split_once('/').unwrap_or((path, ""));
+        ensure!(!master.is_empty(), FORMS);
+        let sentinel_login = match query.strip_prefix("sentinel-password=") {
+            Some(password) => format!(":{password}@"),
+            None if query.is_empty() => String::new(),
+            None => bail!("the only option of a Sentinel URL is ?sentinel-password=PASSWORD"),
+        };
+        let settings = nodes(scheme, login, db)?.first().context(FORMS)?.redis_settings().clone();
+        let mut login = SentinelNodeConnectionInfo::default().set_redis_connection_info(settings);
+        if scheme.ends_with("ss") || scheme == "valkeys" {
+            login = login.set_tls_mode(TlsMode::Secure);
+        }
+        let group = Sentinel::build(nodes(scheme, &sentinel_login, "")?).ok().context(FORMS)?;
+        Ok(Self::Sentinel { group: Box::new(group), master: master.to_owned(), login: Box::new(login) })
+    }
+
+    /// The servers to try now, which for Sentinel is the current master.
+    pub async fn resolve(&mut self) -> RedisResult<Vec<ConnectionInfo>> {
+        match self {
+            Self::Nodes(nodes) => Ok(nodes.clone()),
+            Self::Sentinel { group, master, login } => {
+                Ok(vec![group.async_master_for(master, Some(login)).await?.get_connection_info().clone()])
+            }
+        }
+    }
+}
+
+impl Connection {
+    /// Connects, and subscribes to `channels` on the same connection.
+    pub async fn open(
+        nodes: &[ConnectionInfo],
+        timeout: Duration,
+        channels: &[&str],
+        pushes: UnboundedSender<PushInfo>,
+    ) -> RedisResult<Self> {
+        crate::tls::install_provider();
+        if let [node] = nodes {
+            let config = AsyncConnectionConfig::new()
+                .set_connection_timeout(Some(timeout))
+                .set_response_timeout(Some(timeout))
+                .set_push_sender(pushes.clone());
+            let mut connection =
+                Client::open(node.clone())?.get_multiplexed_async_connection_with_config(&config).await?;
+            let info: String = redis::cmd("INFO").arg("cluster").query_async(&mut connection).await?;
+            if !info.contains("cluster_enabled:1") {
+                for channel in channels {
+                    connection.subscribe(channel).await?;
+                }
+                return Ok(Self::Single(connection));
+            }
+        }
+        let client = ClusterClient::builder(nodes.to_vec())
+            .use_protocol(ProtocolVersion::RESP3)
+            .connection_timeout(timeout)
+            .response_timeout(timeout);
+        let mut connection = client.push_sender(pushes).build()?.get_async_connection().await?;
+        for channel in channels {
+            connection.subscribe(channel).await?;
+        }
+        Ok(Self::Cluster(connection))
+    }
+
+    pub async fn invoke<T: FromRedisValue>(&mut self, script: &ScriptInvocation<'_>) -> RedisResult<T> {
+        match self {
+            Self::Single(connection) => script.invoke_async(connection).await,
+            Self::Cluster(connection) => script.invoke_async(connection).await,
+        }
+    }
+}
+
+/// RESP3 lets one connection carry both commands and wake-ups.
+fn with_pushes(node: ConnectionInfo) -> ConnectionInfo {
+    let settings = node.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+    node.set_redis_settings(settings).set_tcp_settings(redis::io::tcp::TcpSettings::default().set_nodelay(true))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn reads_every_documented_form() {
+        let Address::Nodes(nodes) = Address::parse("rediss://u:p%40@a:1,b/3").unwrap() else { panic!() };
+        assert_eq!(nodes.iter().map(|node| node.addr().to_string()).collect::<Vec<_>>(), ["a:1", "b:6379"]);
+        assert_eq!((nodes[1].redis_settings().password(), nodes[1].redis_settings().db()), (Some("p@"), 3));
+        let sentinel = Address::parse("redis+sentinel://:p@a:1,b:2/main/1?sentinel-password=q");
+        assert!(matches!(sentinel, Ok(Address::Sentinel { master, .. }) if master == "main"));
+        for bad in ["localhost:6379", "http://a", "redis://a/x", "redis+sentinel://a:1"] {
+            assert!(Address::parse(bad).is_err(), "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_url_panics_or_is_quoted(url in r"(rediss?(\+sentinel)?://)?[:@/,?a-zé0-9]{0,6}hunter2[:@/,?=a-z0-9\[\]]{0,12}") {
+            let error = Address::parse(&url).err().map(|error| format!("{error:#}"));
+            prop_assert!(!error.unwrap_or_default().contains("hunter2"));
+        }
+    }
+}

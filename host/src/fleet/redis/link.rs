@@ -1,0 +1,180 @@
+//! The host's one connection to Redis: keeping it up, and passing on what arrives over it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use parking_lot::Mutex;
+use redis::{ConnectionInfo, FromRedisValue, PushKind, Script, ScriptInvocation, Value};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::address::{Address, Connection};
+use crate::config::{HostSettings, Secret};
+use crate::event::{Emitter, EventKind};
+
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Link {
+    pub namespace: String,
+    pub lease: Duration,
+    /// Where Redis names the gate that has news.
+    pub wake_channel: String,
+    pub paused: watch::Sender<BTreeSet<String>>,
+    /// Set once the first attempt to connect is over.
+    pub tried: CancellationToken,
+    url: Secret,
+    events: Emitter,
+    current: Mutex<Option<Current>>,
+    gates: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Keeps an older list of pauses from replacing a newer one.
+    exchanging_pauses: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+struct Current {
+    connection: Connection,
+    trouble: mpsc::Sender<String>,
+}
+
+impl Link {
+    pub fn new(url: Secret, host: &HostSettings, events: Emitter) -> Self {
+        Self {
+            namespace: host.namespace.clone(),
+            lease: host.lease,
+            wake_channel: format!("{}:wake:{}", host.namespace, crate::digest::random_hex::<8>()),
+            paused: watch::Sender::default(),
+            tried: CancellationToken::new(),
+            url,
+            events,
+            current: Mutex::default(),
+            gates: Mutex::default(),
+            exchanging_pauses: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub fn renewal_period(&self) -> Duration {
+        self.lease / 4
+    }
+
+    /// Wakes a gate when Redis has news for it, and whenever the connection is new.
+    pub fn register(&self, id: &str, wake: Arc<Notify>) {
+        self.gates.lock().insert(id.to_owned(), wake);
+    }
+
+    pub fn unregister(&self, id: &str) {
+        self.gates.lock().remove(id);
+    }
+
+    /// Runs a script, or fails at once while there is no connection. Any failure gets the connection replaced.
+    pub async fn invoke<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> anyhow::Result<T> {
+        let Current { mut connection, trouble } = self.current.lock().clone().context("Redis cannot be reached")?;
+        let reply = timeout(self.reply_timeout(), connection.invoke(script)).await;
+        let reply = reply
+            .map_err(|_| anyhow!("it did not answer in time"))
+            .and_then(|reply| reply.map_err(|error| anyhow!("{error}")));
+        reply.inspect_err(|error| drop(trouble.try_send(error.to_string())))
+    }
+
+    /// Reads the fleet's pauses, after making one change to them if asked.
+    pub async fn exchange_pauses(&self, change: Option<(&str, bool)>) -> anyhow::Result<()> {
+        static PAUSES: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("pauses.lua")));
+        let _one_at_a_time = self.exchanging_pauses.lock().await;
+        let mut script = PAUSES.key(self.pauses_key());
+        script.arg(change.unwrap_or(("", false))).arg(&*self.paused.borrow());
+        let states: BTreeMap<String, bool> = self.invoke(&script).await?;
+        let now_paused: BTreeSet<_> = states.into_iter().filter_map(|(name, paused)| paused.then_some(name)).collect();
+        self.paused.send_if_modified(|known| std::mem::replace(known, now_paused) != *known);
+        Ok(())
+    }
+
+    pub async fn maintain(self: Arc<Self>) {
+        let mut outage: Option<Duration> = None;
+        loop {
+            let Err(error) = self.serve(&mut outage).await;
+            *self.current.lock() = None;
+            self.tried.cancel();
+            if outage.is_none() {
+                self.events.emit(EventKind::warning(format!(
+                    "waiting for Redis, and so are loops with a limit, a budget, a schedule or singleton: {error:#}"
+                )));
+            }
+            let wait = outage.map_or(FIRST_RETRY, |wait| wait * 2).min(self.renewal_period()).min(LONGEST_RETRY);
+            outage = Some(wait);
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    /// Makes one connection, and uses it until it fails.
+    async fn serve(&self, outage: &mut Option<Duration>) -> anyhow::Result<Infallible> {
+        let mut address = Address::parse(&self.url.reveal())?;
+        let (push_sender, mut pushes) = mpsc::unbounded_channel();
+        let pauses_channel = self.pauses_key();
+        let connect = async {
+            let nodes = address.resolve().await?;
+            let connection =
+                Connection::open(&nodes, self.reply_timeout(), &[&self.wake_channel, &pauses_channel], push_sender)
+                    .await?;
+            redis::RedisResult::Ok((nodes, connection))
+        };
+        let (nodes, connection) = timeout(CONNECT_TIMEOUT, connect)
+            .await
+            .context("it did not answer")?
+            .map_err(|error| anyhow!("{error}"))?;
+        let single = matches!(connection, Connection::Single(_));
+        let (trouble, mut troubles) = mpsc::channel(1);
+        *self.current.lock() = Some(Current { connection, trouble });
+        self.exchange_pauses(None).await?;
+        self.tried.cancel();
+        self.gates.lock().values().for_each(|wake| wake.notify_one());
+
+        let pauses_changed = Notify::new();
+        let listen = async {
+            while let Some(push) = pushes.recv().await {
+                match (push.kind, &push.data[..]) {
+                    (PushKind::Message, [Value::BulkString(channel), _]) if channel == pauses_channel.as_bytes() => {
+                        pauses_changed.notify_one()
+                    }
+                    (PushKind::Message, [_, Value::BulkString(id)]) => {
+                        drop(self.gates.lock().get(&*String::from_utf8_lossy(id)).inspect(|wake| wake.notify_one()))
+                    }
+                    (PushKind::Disconnection, _) if single => break,
+                    _ => {}
+                }
+            }
+        };
+        let check = async {
+            loop {
+                let _routine = timeout(self.renewal_period(), pauses_changed.notified()).await;
+                self.exchange_pauses(None).await?;
+                // After a failover the old master goes on answering for a while, so it must be left.
+                let addresses =
+                    |nodes: &[ConnectionInfo]| nodes.iter().map(|node| node.addr().clone()).collect::<Vec<_>>();
+                if address.resolve().await.is_ok_and(|now| addresses(&now) != addresses(&nodes)) {
+                    bail!("Sentinel has chosen a new master");
+                }
+                if outage.take().is_some() {
+                    self.events.emit(EventKind::info("Redis is back"));
+                }
+            }
+        };
+        tokio::select! {
+            Some(trouble) = troubles.recv() => bail!(trouble),
+            () = listen => bail!("the connection was closed"),
+            failed = check => failed,
+        }
+    }
+
+    fn pauses_key(&self) -> String {
+        format!("{}:pauses", self.namespace)
+    }
+
+    fn reply_timeout(&self) -> Duration {
+        (self.lease / 2).min(Duration::from_secs(2))
+    }
+}

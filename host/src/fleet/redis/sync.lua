@@ -1,0 +1,195 @@
+-- One host's exchange with the fleet about one loop. exchange.rs describes the report and the reply.
+-- Times are milliseconds on this server's clock.
+local loop_key, hosts_key, expiry_key, queue_key, claims_key = unpack(KEYS)
+local report = cjson.decode(ARGV[1])
+local ONE_WEEK = 7 * 24 * 3600
+local CLAIMS_KEPT = 1000
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local server = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
+
+local function decode(packed)
+  return packed and cmsgpack.unpack(packed)
+end
+
+-- Slots granted by a previous server, or before the data was lost, may be in use for one more lease.
+local loop = decode(redis.call('GET', loop_key))
+if not loop or loop.server ~= server then
+  redis.call('DEL', hosts_key, expiry_key, queue_key)
+  loop = {
+    server = server, opens = now + report.lease, held = 0,
+    limit = loop and loop.limit or 0, maximum = loop and loop.maximum or 0,
+    window = 0, db_time = 0, connection_sum = 0, connection_samples = 0,
+  }
+end
+
+-- Hosts are read when first needed, and written back at the end.
+local hosts, to_wake, terms_changed = {}, {}, false
+
+local function host_by(id)
+  if hosts[id] == nil then
+    hosts[id] = decode(redis.call('HGET', hosts_key, id))
+  end
+  return hosts[id]
+end
+
+local function remove(id)
+  local host = host_by(id)
+  loop.held = loop.held - (host and host.granted - host.released or 0)
+  redis.call('HDEL', hosts_key, id)
+  redis.call('ZREM', expiry_key, id)
+  redis.call('LREM', queue_key, 0, id)
+  hosts[id], terms_changed = false, true
+  if loop.runner == id then loop.runner = nil end
+  if loop.leader == id then
+    loop.leader = nil
+    for _, other in ipairs(redis.call('HKEYS', hosts_key)) do to_wake[other] = true end
+  end
+end
+
+-- Takes in the caller's totals, and returns its record unless its session has lapsed or it is leaving.
+local function receive()
+  local host = host_by(report.id)
+  if host and host.sequence >= report.sequence then return nil end -- overtaken by a later report
+  if host and (report.leaving or host.session ~= report.session) then
+    remove(report.id)
+    host = nil
+  end
+  if not host then
+    if report.leaving or not report.opening then return nil end
+    host = {
+      session = report.session, channel = report.channel, granted = 0, released = 0, queued = 0,
+      db_time = 0, connection_sum = 0, connection_samples = 0,
+    }
+    hosts[report.id] = host
+  end
+  host.sequence = report.sequence
+  loop.held = loop.held - (report.released - host.released)
+  host.released = report.released
+  for _, total in ipairs({ 'db_time', 'connection_sum', 'connection_samples' }) do
+    loop[total] = loop[total] + report[total] - host[total]
+    host[total] = report[total]
+  end
+  for name, value in pairs(report.terms) do
+    terms_changed = terms_changed or not host.terms or host.terms[name] ~= value
+  end
+  host.terms = report.terms
+  redis.call('ZADD', expiry_key, now + report.lease, report.id)
+  return host
+end
+
+-- Where hosts disagree, the strictest value holds. -1 stands for a value that is not set.
+local function agree_terms()
+  local function least(a, b)
+    return (a < 0 or (b >= 0 and b < a)) and b or a
+  end
+  local agreed = { lanes = 0, maximum = -1, db_budget = -1, connection_budget = -1, window = 0, singleton = false }
+  for _, id in ipairs(redis.call('ZRANGE', expiry_key, 0, -1)) do
+    local terms = host_by(id).terms
+    agreed.lanes = agreed.lanes + terms.lanes
+    agreed.window = math.max(agreed.window, terms.window)
+    agreed.singleton = agreed.singleton or terms.singleton
+    for _, name in ipairs({ 'maximum', 'db_budget', 'connection_budget' }) do
+      agreed[name] = least(agreed[name], terms[name])
+    end
+  end
+  if agreed.lanes == 0 then return end
+  local maximum = agreed.maximum >= 0 and agreed.maximum or agreed.lanes
+  loop.terms, loop.budgeted = agreed, agreed.db_budget >= 0 or agreed.connection_budget >= 0
+  loop.limit = (loop.budgeted and loop.limit < loop.maximum) and math.min(loop.limit, maximum) or maximum
+  loop.maximum = maximum
+end
+
+-- The first host to come after a window's end gets its totals, and reports the step that it decides on.
+local function throttle(reply)
+  if report.step and report.step.window == loop.window then
+    loop.limit = math.min(report.step.to, loop.maximum)
+    reply.stepped = true
+  end
+  if not loop.budgeted then
+    loop.window_ends = nil
+    return
+  end
+  if loop.window_ends and now < loop.window_ends then return end
+  if loop.window_ends then
+    loop.window = loop.window + 1
+    reply.ended = {
+      window = loop.window, terms = loop.terms, db_time = loop.db_time,
+      connection_sum = loop.connection_sum, connection_samples = loop.connection_samples,
+    }
+  end
+  loop.window_ends = math.max(now, loop.opens) + loop.terms.window
+  loop.db_time, loop.connection_sum, loop.connection_samples = 0, 0, 0
+end
+
+local function claim(standing_by)
+  if loop.runner == report.id then return true end
+  if standing_by or redis.call('ZADD', claims_key, 'NX', now, string.format('%d', report.run)) == 0 then
+    return false
+  end
+  redis.call('ZREMRANGEBYRANK', claims_key, 0, -CLAIMS_KEPT - 1)
+  redis.call('EXPIRE', claims_key, ONE_WEEK)
+  -- A time that comes while an earlier run goes on is used up all the same.
+  if loop.runner then return false end
+  loop.runner, loop.run = report.id, report.run
+  return true
+end
+
+-- The queue holds one entry for each of a host's waiting lanes.
+local function requeue(host, waiting)
+  if waiting < host.queued then
+    redis.call('LREM', queue_key, waiting - host.queued, report.id)
+  elseif waiting > host.queued then
+    for _ = host.queued + 1, waiting do redis.call('RPUSH', queue_key, report.id) end
+    redis.call('EXPIRE', queue_key, ONE_WEEK)
+  end
+  host.queued = waiting
+end
+
+local function is_spent()
+  return loop.limit == 1 and loop.terms.db_budget >= 0 and loop.db_time >= loop.terms.db_budget
+end
+
+local function grant()
+  while now >= loop.opens and loop.held < loop.limit and not is_spent() do
+    local id = redis.call('LPOP', queue_key)
+    if not id then return end
+    local host = host_by(id)
+    host.queued, host.granted, loop.held = host.queued - 1, host.granted + 1, loop.held + 1
+    to_wake[id] = true
+  end
+end
+
+for _, id in ipairs(redis.call('ZRANGEBYSCORE', expiry_key, '-inf', now)) do remove(id) end
+local caller = receive()
+if terms_changed then agree_terms() end
+
+local reply = {}
+if caller then
+  throttle(reply)
+  loop.leader = loop.terms.singleton and (loop.leader or report.id) or nil
+  local standing_by = loop.terms.singleton and loop.leader ~= report.id
+  if loop.runner == report.id and loop.run ~= report.run then loop.runner = nil end
+  if report.run and now >= loop.opens then reply.claimed = claim(standing_by) end
+  requeue(caller, standing_by and 0 or math.max(0, report.wanted - caller.granted))
+  reply.hold = (now < loop.opens and 'redis-new') or (standing_by and 'standing-by') or (is_spent() and 'budget-spent') or nil
+end
+if loop.terms then grant() end
+
+for id in pairs(to_wake) do
+  local host = id ~= report.id and host_by(id)
+  if host then redis.call('PUBLISH', host.channel, id) end
+end
+for id, host in pairs(hosts) do
+  if host then redis.call('HSET', hosts_key, id, cmsgpack.pack(host)) end
+end
+redis.call('SET', loop_key, cmsgpack.pack(loop), 'EX', ONE_WEEK)
+redis.call('EXPIRE', hosts_key, ONE_WEEK)
+redis.call('EXPIRE', expiry_key, ONE_WEEK)
+if not caller then return 'null' end
+
+local first_expiry = tonumber(redis.call('ZRANGE', expiry_key, 0, 0, 'WITHSCORES')[2])
+reply.news_in = math.min(first_expiry, loop.window_ends or first_expiry, now < loop.opens and loop.opens or first_expiry) - now
+reply.granted, reply.limit, reply.maximum = caller.granted, loop.limit, loop.maximum
+return cjson.encode(reply)

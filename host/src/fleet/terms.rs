@@ -1,0 +1,31 @@
+//! What a host asks of the fleet for one loop.
+
+use std::time::Duration;
+
+use crate::config::{HostSettings, LoopSettings};
+use crate::policy::throttle::Budgets;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Terms {
+    pub lanes: u32,
+    /// Without one, the maximum is the lanes of all live hosts.
+    pub maximum: Option<u32>,
+    pub budgets: Budgets,
+    pub window: Duration,
+    pub singleton: bool,
+}
+
+impl Terms {
+    /// `None` for a loop that has nothing to share, and so takes no slots.
+    pub fn of(settings: &LoopSettings, host: &HostSettings) -> Option<Self> {
+        let terms = Self {
+            lanes: settings.lanes(),
+            maximum: settings.maximum(host.fleet_capacity),
+            budgets: settings.budgets(),
+            window: host.throttle_window,
+            singleton: settings.singleton,
+        };
+        let takes_turns = host.redis.is_some() && (settings.singleton || settings.schedule.is_some());
+        (terms.maximum.is_some() || terms.budgets.any() || takes_turns).then_some(terms)
+    }
+}

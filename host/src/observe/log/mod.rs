@@ -1,0 +1,185 @@
+//! The log on standard error. Sources append to a buffer, and one thread writes it out.
+//!
+//! While the reader keeps reading, prolific sources wait for it and nothing is lost. Once it has
+//! taken nothing for a second, records that do not fit are dropped and counted instead.
+
+pub mod format;
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::io::Errno;
+use tokio::sync::Notify;
+
+use self::format::Style;
+use crate::clock::Moment;
+use crate::config::LogFormat;
+use crate::event::{Event, EventKind, Level, Sink};
+
+const BUFFER_BYTES: usize = 64 << 10;
+const STALL: Duration = Duration::from_secs(1);
+const STALL_CHECK: Duration = Duration::from_millis(100);
+/// Records that arrive this soon after a write share the next, and need not wake the writer.
+const LINGER: Duration = Duration::from_micros(500);
+
+pub struct Log {
+    level: Level,
+    style: Style,
+    state: Mutex<State>,
+    /// The buffer is full, and the reader has not stalled.
+    behind: AtomicBool,
+    work: Condvar,
+    written: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    buffer: Vec<u8>,
+    writer_asleep: bool,
+    /// While a write is under way, when the reader last took something.
+    progress: Option<Moment>,
+    unread_in_pipe: u64,
+    stalled: bool,
+    dropped: u64,
+    dropped_reported: u64,
+}
+
+impl Log {
+    pub fn start(format: LogFormat, level: Level) -> io::Result<Arc<Self>> {
+        let style = match format {
+            LogFormat::Json => Style::Json,
+            LogFormat::Text => {
+                Style::Text { color: io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none() }
+            }
+        };
+        let log = Arc::new(Self {
+            level,
+            style,
+            state: Mutex::default(),
+            behind: false.into(),
+            work: Condvar::new(),
+            written: Notify::new(),
+        });
+        let writer = log.clone();
+        std::thread::Builder::new().name("log".into()).spawn(move || writer.write_out())?;
+        Ok(log)
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.state.lock().dropped
+    }
+
+    /// Waits until everything is written, or the reader has stalled.
+    pub async fn flush(&self) {
+        self.wait_until(|state| state.buffer.is_empty() && state.progress.is_none()).await;
+    }
+
+    async fn wait_until(&self, done: impl Fn(&State) -> bool) {
+        loop {
+            let written = self.written.notified();
+            {
+                let mut state = self.state.lock();
+                if done(&state) || self.has_stalled(&mut state) {
+                    return;
+                }
+            }
+            let _time_to_check = tokio::time::timeout(STALL_CHECK, written).await;
+        }
+    }
+
+    fn has_stalled(&self, state: &mut State) -> bool {
+        if let Some(progress) = state.progress.as_mut().filter(|_| !state.stalled) {
+            // A pipe frees room a page at a time, so a very slow reader shows only in its count of unread bytes.
+            let (unread, now) = (rustix::io::ioctl_fionread(io::stderr()).unwrap_or(0), Moment::now());
+            if std::mem::replace(&mut state.unread_in_pipe, unread) != unread {
+                *progress = now;
+            }
+            state.stalled = now.since(*progress) >= STALL;
+            self.behind.fetch_and(!state.stalled, Relaxed);
+        }
+        state.stalled
+    }
+
+    fn write_out(&self) {
+        let is_file = rustix::fs::fstat(io::stderr())
+            .is_ok_and(|file| rustix::fs::FileType::from_raw_mode(file.st_mode).is_file());
+        // Small writes to anything but a file return often enough to show that the reader is alive.
+        let most = if is_file { usize::MAX } else { 4096 };
+        let (mut batch, mut state) = (Vec::new(), self.state.lock());
+        loop {
+            self.report_drops(&mut state);
+            if state.buffer.is_empty() {
+                state.progress = None;
+                self.written.notify_waiters();
+                self.work.wait_for(&mut state, LINGER);
+            }
+            while state.buffer.is_empty() {
+                state.writer_asleep = true;
+                self.work.wait(&mut state);
+            }
+            batch.clear();
+            batch.shrink_to(4 * BUFFER_BYTES);
+            std::mem::swap(&mut batch, &mut state.buffer);
+            self.behind.store(false, Relaxed);
+            self.written.notify_waiters();
+            for chunk in batch.chunks(most) {
+                (state.progress, state.stalled) = (Some(Moment::now()), false);
+                MutexGuard::unlocked(&mut state, || write_all(chunk));
+            }
+        }
+    }
+
+    fn report_drops(&self, state: &mut State) {
+        let count = state.dropped - std::mem::replace(&mut state.dropped_reported, state.dropped);
+        if count > 0 {
+            self.style.write(&mut state.buffer, Timestamp::now(), &EventKind::LogDropped { count }.into());
+        }
+    }
+}
+
+impl Sink for Log {
+    fn record(&self, event: &Event) {
+        if event.kind.level() < self.level {
+            return;
+        }
+        let mut state = self.state.lock();
+        if state.buffer.len() >= BUFFER_BYTES && self.has_stalled(&mut state) {
+            state.dropped += 1;
+            return;
+        }
+        self.style.write(&mut state.buffer, Timestamp::now(), event);
+        let full = state.buffer.len() >= BUFFER_BYTES;
+        self.behind.store(full && !state.stalled, Relaxed);
+        if std::mem::take(&mut state.writer_asleep) || full {
+            self.work.notify_one();
+        }
+    }
+
+    #[inline]
+    fn wants_routine(&self, level: Level) -> bool {
+        level >= self.level
+    }
+
+    fn backlog(&self) -> Option<BoxFuture<'_, ()>> {
+        self.behind.load(Relaxed).then(|| Box::pin(self.wait_until(|state| state.buffer.len() < BUFFER_BYTES)) as _)
+    }
+}
+
+fn write_all(mut bytes: &[u8]) {
+    while !bytes.is_empty() {
+        match rustix::io::write(io::stderr(), bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(Errno::INTR) => {}
+            // The parent process made the descriptor non-blocking.
+            Err(Errno::AGAIN) => std::thread::sleep(Duration::from_millis(1)),
+            // Nobody is listening, and the loops matter more than their log.
+            Err(_) => return,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The last lines that a loop's plugin wrote, for the page.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::event::{Event, EventKind, Level, Sink};
+
+const LINES: usize = 20;
+const LINE_BYTES: usize = 500;
+
+#[derive(Default)]
+pub struct Tail(Mutex<VecDeque<Line>>);
+
+#[derive(Clone, Serialize)]
+pub struct Line {
+    ts: Timestamp,
+    stream: &'static str,
+    message: String,
+}
+
+impl Tail {
+    pub fn lines(&self) -> Vec<Line> {
+        self.0.lock().iter().cloned().collect()
+    }
+}
+
+impl Sink for Tail {
+    fn record(&self, event: &Event) {
+        let (stream, message) = match &event.kind {
+            EventKind::Output { stream, message } => (*stream, message),
+            EventKind::Log { level: Level::Info | Level::Warn | Level::Error, message, .. } => ("log", message),
+            _ => return,
+        };
+        let line = Line {
+            ts: Timestamp::now(),
+            stream,
+            message: message[..message.floor_char_boundary(LINE_BYTES)].to_owned(),
+        };
+        let mut lines = self.0.lock();
+        if lines.len() == LINES {
+            lines.pop_front();
+        }
+        lines.push_back(line);
+    }
+
+    fn wants_routine(&self, _: Level) -> bool {
+        false
+    }
+}

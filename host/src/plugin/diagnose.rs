@@ -1,0 +1,80 @@
+//! Says why a guest stopped, in terms that its author can act on.
+
+use wasmtime::component::ResourceTableError;
+use wasmtime::{Trap, WasmBacktrace};
+use wasmtime_wasi::I32Exit;
+
+use super::engine::STACK_BYTES;
+use crate::capability::{LimitExceeded, MAX_HANDLES, MAX_HOST_CALL_BYTES};
+use crate::config::{LoopSettings, Size};
+use crate::outcome::{Failure, Next, Outcome, Reason};
+
+/// The outcome of a call that ended in `error`, after printing `last_words` to standard error.
+pub fn outcome(error: &wasmtime::Error, last_words: &[String], settings: &LoopSettings) -> Outcome {
+    let cause = error.root_cause().to_string();
+    let (reason, message) = match (error.downcast_ref::<I32Exit>(), error.downcast_ref::<Trap>()) {
+        (Some(I32Exit(0)), _) => return Ok(Next::Wait),
+        (Some(I32Exit(status)), _) => {
+            return Err(Failure::retry(format!("exited with status {status}{}", last_line(last_words))));
+        }
+        (_, Some(Trap::OutOfFuel)) => {
+            (Reason::Fuel, format!("stopped after using up its fuel ({} instructions)", settings.fuel))
+        }
+        (_, Some(Trap::StackOverflow)) => (
+            Reason::Trap,
+            format!(
+                "stack overflow: calls went deeper than the host's fixed {}; look for endless recursion",
+                Size(STACK_BYTES as u64)
+            ),
+        ),
+        _ if error.is::<LimitExceeded>() => (Reason::Memory, cause),
+        // Wasmtime's errors for these two caps have no public type.
+        _ if matches!(error.downcast_ref(), Some(ResourceTableError::Full))
+            || cause.contains("handle limit exceeded") =>
+        {
+            (
+                Reason::Memory,
+                format!(
+                    "stopped on holding more than {MAX_HANDLES} handles, the host's fixed cap; drop the files, sockets, responses and queries that it has finished with"
+                ),
+            )
+        }
+        _ if cause.contains("too much data is being copied") => (
+            Reason::Memory,
+            format!(
+                "stopped on passing more than {} to the host in one call, the host's fixed cap",
+                Size(MAX_HOST_CALL_BYTES as u64)
+            ),
+        ),
+        _ => (Reason::Trap, panic_text(last_words).unwrap_or_else(|| format!("{cause}{}", last_line(last_words)))),
+    };
+    Err(Failure { backtrace: error.downcast_ref().and_then(frames), ..Failure::new(reason, message) })
+}
+
+/// One frame a line, with demangled names.
+pub fn frames(backtrace: &WasmBacktrace) -> Option<Box<str>> {
+    let text = backtrace.to_string();
+    let lines: Vec<_> = text.lines().skip(1).map(function_name).collect();
+    (!lines.is_empty()).then(|| crate::text::shorten(lines.join("\n")).into())
+}
+
+/// From a frame such as `0: 0xe54 - demo.wasm!demo::wait::h16e503e64131828e`, `demo::wait`.
+fn function_name(frame: &str) -> &str {
+    let name = frame.split_once('!').map_or(frame.trim(), |(_, name)| name);
+    name.rsplit_once("::h")
+        .filter(|(_, hash)| hash.len() == 16 && hash.chars().all(|c| c.is_ascii_hexdigit()))
+        .map_or(name, |(name, _)| name)
+}
+
+/// What Rust printed for a panic: where, then the message.
+fn panic_text(last_words: &[String]) -> Option<String> {
+    let start = last_words.iter().rposition(|line| line.contains("panicked at "))?;
+    let lines: Vec<_> =
+        last_words[start..].iter().map(String::as_str).filter(|line| !line.starts_with("note: run with")).collect();
+    let text = lines.join(" ");
+    Some(text[text.find("panicked at ")?..].to_owned())
+}
+
+fn last_line(last_words: &[String]) -> String {
+    last_words.last().map(|line| format!(", after printing: {line}")).unwrap_or_default()
+}

@@ -1,0 +1,92 @@
+//! One live instance of a plugin, and one call of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
+
+use super::program::Program;
+use crate::capability::bindings::Everything;
+use crate::capability::bindings::exports::wasm_iterate::plugin::iterate as wit;
+use crate::capability::{MAX_HANDLES, MAX_HOST_CALL_BYTES, Sandbox};
+use crate::clock::Moment;
+use crate::outcome::{Failure, Next, Outcome};
+use crate::supervisor::Iteration;
+
+/// A guest that yields this close to a deadline may never be resumed, so its backtrace is taken first.
+const LAST_MOMENTS: Duration = Duration::from_millis(250);
+
+pub struct Instance {
+    pub store: Store<Sandbox>,
+    handler: Option<Everything>,
+    /// Where the guest is, while it has yielded in its last moments.
+    preempted_at: Arc<Mutex<Option<WasmBacktrace>>>,
+}
+
+impl Instance {
+    /// Makes the store. The first call instantiates, so that start functions run under the deadlines.
+    pub fn new(program: &Program, sandbox: Sandbox) -> Self {
+        let mut store = Store::new(program.engine(), sandbox);
+        store.limiter(|sandbox| &mut sandbox.limits);
+        store.set_hostcall_fuel(MAX_HOST_CALL_BYTES);
+        store.set_max_component_handles(4 * MAX_HANDLES);
+
+        // A computing guest yields on every tick. That keeps lanes fair, and lets the supervisor
+        // stop it the way it stops a sleeping one: by dropping its future.
+        let preempted_at = Arc::<Mutex<_>>::default();
+        let place = preempted_at.clone();
+        store.epoch_deadline_callback(move |store| {
+            if store.data().watch.due() < Moment::now() + LAST_MOMENTS {
+                *place.lock() = Some(WasmBacktrace::capture(&store));
+            }
+            let place = place.clone();
+            let pause = async move {
+                tokio::task::yield_now().await;
+                *place.lock() = None;
+            };
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(pause)))
+        });
+        Self { store, handler: None, preempted_at }
+    }
+
+    #[inline]
+    pub async fn call(&mut self, program: &Program, iteration: &Iteration) -> wasmtime::Result<Outcome> {
+        self.store.set_epoch_deadline(1);
+        let handler = match (&mut self.handler, program) {
+            (Some(handler), _) => handler,
+            (none, Program::Handler(linked)) => none.insert(Box::pin(linked.instantiate_async(&mut self.store)).await?),
+            (_, command) => return Box::pin(run_command(&mut self.store, command)).await,
+        };
+        let context = wit::Context {
+            iteration: iteration.number(),
+            lane: iteration.lane(),
+            consecutive_failures: iteration.consecutive_failures(),
+        };
+        Ok(match handler.wasm_iterate_plugin_iterate().call_iterate(&mut self.store, context).await? {
+            Ok(wit::Next::Wait) => Ok(Next::Wait),
+            Ok(wit::Next::Now) => Ok(Next::Now),
+            Ok(wit::Next::AfterMs(ms)) => Ok(Next::After(Duration::from_millis(ms))),
+            Ok(wit::Next::Done) => Ok(Next::Done),
+            Err(wit::Failure::Retry(message)) => Err(Failure::retry(message)),
+            Err(wit::Failure::Fatal(message)) => Err(Failure::fatal(message)),
+        })
+    }
+
+    /// Where the guest was computing when its call was dropped.
+    pub fn stopped_at(&self) -> Option<WasmBacktrace> {
+        self.preempted_at.lock().take()
+    }
+}
+
+/// Always ends in an exit, so that the instance is not used again.
+async fn run_command(store: &mut Store<Sandbox>, program: &Program) -> wasmtime::Result<Outcome> {
+    let mut failed = false;
+    if let Program::Command(linked) = program {
+        failed = linked.instantiate_async(&mut *store).await?.wasi_cli_run().call_run(&mut *store).await?.is_err();
+    } else if let Program::Module(linked) = program {
+        let instance = linked.instantiate_async(&mut *store).await?;
+        instance.get_typed_func::<(), ()>(&mut *store, "_start")?.call_async(&mut *store, ()).await?;
+    }
+    Err(wasmtime_wasi::I32Exit(failed.into()).into())
+}

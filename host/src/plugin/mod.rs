@@ -1,0 +1,19 @@
+//! WebAssembly: fetching, compiling and running a plugin as a loop's handler.
+
+mod binary;
+mod cache;
+mod code;
+mod diagnose;
+mod engine;
+mod handler;
+mod instance;
+mod loader;
+mod program;
+pub mod registry;
+mod ticker;
+
+pub use binary::Binary;
+pub use code::{Code, Demand};
+pub use handler::Plugin;
+pub use loader::Loader;
+pub use program::Kind;

@@ -1,0 +1,194 @@
+//! Plugins in OCI registries, in the Wasm OCI artifact layout.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use docker_credential::DockerCredential;
+use futures_util::TryStreamExt;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
+use oci_client::errors::OciDistributionError;
+use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciImageManifest};
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Client, Reference};
+use serde_json::json;
+
+use super::binary::{Binary, MAX_BYTES};
+use super::cache::Cache;
+use super::code::Code;
+use super::program::Kind;
+use crate::digest::digest_of;
+
+const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
+const LAYER_TYPE: &str = "application/wasm";
+const SIGNATURE_ANNOTATION: &str = "wasm-iterate.signature.minisign";
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Gets a plugin. One that is pinned by digest needs no registry once it is cached.
+pub(super) async fn pull(reference: &Reference, cache: &Cache, show_progress: bool) -> anyhow::Result<Binary> {
+    let registry = Registry::new(reference).await?;
+    let cached = async |digest: &str| {
+        let (cache, digest) = (cache.clone(), digest.to_owned());
+        tokio::task::spawn_blocking(move || cache.get(digest.as_bytes())).await.ok().flatten()
+    };
+    let keep = |bytes: Vec<u8>, expected: Option<&str>| {
+        let (cache, expected) = (cache.clone(), expected.map(str::to_owned));
+        tokio::task::spawn_blocking(move || {
+            let digest = digest_of(&bytes);
+            ensure!(
+                expected.is_none_or(|expected| expected == digest),
+                "the registry sent data that does not match its digest"
+            );
+            let _cache_is_optional = cache.put(digest.as_bytes(), &bytes);
+            Ok(bytes)
+        })
+    };
+    let manifest = match cached(reference.digest().unwrap_or_default()).await {
+        Some(manifest) => manifest,
+        None => keep(registry.manifest().await?, reference.digest()).await??,
+    };
+    let manifest: OciImageManifest =
+        serde_json::from_slice(&manifest).context("its manifest is not that of a single artifact")?;
+    let layer = manifest.layers.iter().find(|layer| layer.media_type == LAYER_TYPE);
+    let layer = layer.context("it has no application/wasm layer; publish it with `wasm-iterate push`")?;
+    let bytes = match cached(&layer.digest).await {
+        Some(bytes) => bytes,
+        None => keep(registry.blob(layer, show_progress).await?, Some(&layer.digest)).await??,
+    };
+    let signature = manifest.annotations.and_then(|mut annotations| annotations.remove(SIGNATURE_ANNOTATION));
+    Ok(tokio::task::spawn_blocking(|| Binary::new(bytes, signature)).await?)
+}
+
+/// The digest that a tag points to. This is a HEAD request, which pull quotas do not count.
+pub async fn resolve(reference: &Reference) -> anyhow::Result<String> {
+    let registry = Registry::new(reference).await?;
+    registry.client.fetch_manifest_digest(reference, &registry.auth).await.map_err(|error| registry.explain(error))
+}
+
+/// Publishes a plugin with its signature, and gives the digest that pins it.
+pub async fn push(reference: &Reference, binary: &Binary, code: &Code) -> anyhow::Result<String> {
+    let registry = Registry::new(reference).await?;
+    let mut config = json!({ "architecture": "wasm", "os": "wasip1", "layerDigests": [binary.digest] });
+    if code.kind != Kind::Module {
+        config["os"] = "wasip2".into();
+        config["component"] = json!({ "exports": code.exports, "imports": code.imports });
+    }
+    let config = Config::new(config.to_string().into_bytes(), CONFIG_TYPE.into(), None);
+    let layers = [ImageLayer::new(binary.bytes.clone(), LAYER_TYPE.into(), None)];
+    let annotations = binary.signature.clone().map(|signature| [(SIGNATURE_ANNOTATION.to_owned(), signature)].into());
+    let manifest = OciImageManifest {
+        media_type: Some(OCI_IMAGE_MEDIA_TYPE.into()),
+        ..OciImageManifest::build(&layers, &config, annotations)
+    };
+
+    let spinner =
+        ProgressBar::new_spinner().with_message(format!("pushing {reference}")).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    registry
+        .client
+        .push(reference, &layers, config, &registry.auth, Some(manifest))
+        .await
+        .map_err(|error| registry.explain(error))?;
+    Ok(digest_of(&registry.manifest().await?))
+}
+
+struct Registry<'a> {
+    reference: &'a Reference,
+    client: Client,
+    auth: RegistryAuth,
+}
+
+impl<'a> Registry<'a> {
+    async fn new(reference: &'a Reference) -> anyhow::Result<Self> {
+        let name = reference.resolve_registry().to_owned();
+        // Loading roots and running a credential helper both block.
+        let (client, auth) = tokio::task::spawn_blocking(move || {
+            crate::tls::install_provider();
+            let protocol = if is_loopback(&name) { ClientProtocol::Http } else { ClientProtocol::Https };
+            let config = ClientConfig {
+                protocol,
+                connect_timeout: Some(TIMEOUT),
+                read_timeout: Some(TIMEOUT),
+                ..ClientConfig::default()
+            };
+            Client::try_from(config).map(|client| (client, credentials(&name)))
+        })
+        .await??;
+        Ok(Self { reference, client, auth })
+    }
+
+    async fn manifest(&self) -> anyhow::Result<Vec<u8>> {
+        let manifest = self.client.pull_manifest_raw(self.reference, &self.auth, &[OCI_IMAGE_MEDIA_TYPE]).await;
+        Ok(manifest.map_err(|error| self.explain(error))?.0.into())
+    }
+
+    async fn blob(&self, layer: &OciDescriptor, show_progress: bool) -> anyhow::Result<Vec<u8>> {
+        let size = u64::try_from(layer.size)
+            .ok()
+            .filter(|size| *size <= MAX_BYTES)
+            .context("it is larger than the limit of 256MiB")?;
+        let bar = if show_progress { ProgressBar::new(size) } else { ProgressBar::hidden() }
+            .with_finish(ProgressFinish::AndClear);
+        bar.set_style(ProgressStyle::with_template("pulling {msg} {wide_bar} {bytes}/{total_bytes}")?);
+        bar.set_message(self.reference.to_string());
+        self.client.store_auth_if_needed(self.reference.resolve_registry(), &self.auth).await;
+        // Without the layer's own URLs, which could point anywhere.
+        let mut chunks = self
+            .client
+            .pull_blob_stream(self.reference, layer.digest.as_str())
+            .await
+            .map_err(|error| self.explain(error))?;
+        let mut bytes = Vec::new();
+        while let Some(chunk) =
+            chunks.try_next().await.context("the download broke off, or does not match its digest")?
+        {
+            bytes.extend_from_slice(&chunk);
+            ensure!(bytes.len() as u64 <= size, "the registry sent more than its manifest promised");
+            bar.inc(chunk.len() as u64);
+        }
+        Ok(bytes)
+    }
+
+    fn explain(&self, error: OciDistributionError) -> anyhow::Error {
+        let registry = self.reference.registry();
+        match error {
+            OciDistributionError::UnauthorizedError { .. }
+            | OciDistributionError::AuthenticationFailure(_)
+            | OciDistributionError::ServerError { code: 401 | 403, .. } => {
+                anyhow!("the registry refused access; log in with `docker login {registry}`")
+            }
+            other => anyhow::Error::new(other).context(format!("the registry {registry} failed")),
+        }
+    }
+}
+
+fn is_loopback(registry: &str) -> bool {
+    url::Url::parse(&format!("http://{registry}")).is_ok_and(|url| match url.host() {
+        Some(url::Host::Ipv4(ip)) => ip.is_loopback(),
+        Some(url::Host::Ipv6(ip)) => ip.is_loopback(),
+        host => host == Some(url::Host::Domain("localhost")),
+    })
+}
+
+fn credentials(registry: &str) -> RegistryAuth {
+    let name = if registry == "index.docker.io" { "https://index.docker.io/v1/" } else { registry };
+    match docker_credential::get_credential(name) {
+        Ok(DockerCredential::UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
+        // Azure's registries, the usual source of these, take one as the password of the null user.
+        Ok(DockerCredential::IdentityToken(token)) => {
+            RegistryAuth::Basic("00000000-0000-0000-0000-000000000000".into(), token)
+        }
+        Err(_) => RegistryAuth::Anonymous,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn plain_http_is_for_loopback_only() {
+        assert!(["localhost:5000", "127.0.0.1:5000", "[::1]:5000"].map(super::is_loopback) == [true; 3]);
+        assert!(
+            ["localhost.example.com", "127.0.0.1.example.com", "registry:5000"].map(super::is_loopback) == [false; 3]
+        );
+    }
+}

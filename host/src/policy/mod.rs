@@ -1,0 +1,6 @@
+//! Decisions, as pure functions and state machines. Time and chance come in as arguments.
+
+pub mod pacing;
+pub mod probation;
+pub mod schedule;
+pub mod throttle;

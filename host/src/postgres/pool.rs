@@ -1,0 +1,123 @@
+//! A bounded pool that takes back only clean connections.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Connection, Error, Reply, Statement, Target};
+use crate::clock::Moment;
+use crate::config::Secret;
+use crate::tls::Trust;
+
+/// Shorter than the idle limits of common load balancers, which drop connections without a word.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
+
+pub struct Pool {
+    url: Secret,
+    trust: Trust,
+    application_name: String,
+    permits: Arc<Semaphore>,
+    idle: Mutex<Idle>,
+}
+
+#[derive(Default)]
+struct Idle {
+    /// Oldest first, each with the URL that it was opened from.
+    connections: Vec<(Connection, Arc<str>, Moment)>,
+    sweeping: bool,
+}
+
+/// A connection on loan. Dropping it closes it; [`Pooled::finish`] does better.
+pub struct Pooled {
+    pool: Arc<Pool>,
+    connection: Connection,
+    url: Arc<str>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Pool {
+    /// Connects only when first asked.
+    pub fn new(url: Secret, trust: Trust, application_name: String, size: u32) -> Arc<Self> {
+        Arc::new(Self {
+            url,
+            trust,
+            application_name,
+            permits: Arc::new(Semaphore::new(size as usize)),
+            idle: Mutex::default(),
+        })
+    }
+
+    pub async fn get(self: &Arc<Self>) -> Result<Pooled, Error> {
+        let permit =
+            self.permits.clone().acquire_owned().await.map_err(|error| Error::Unavailable(error.to_string()))?;
+        let url = self.url.reveal();
+        let connection = match self.take_idle(&url) {
+            Some(connection) => connection,
+            None => {
+                let target = Target::parse(&url, &self.trust)
+                    .map_err(|error| Error::Unavailable(format!("postgres: {error:#}")))?;
+                Box::pin(Connection::open(&target, &self.application_name)).await?
+            }
+        };
+        Ok(Pooled { pool: self.clone(), connection, url, _permit: permit })
+    }
+
+    /// Runs one of the host's own statements.
+    pub async fn run(self: &Arc<Self>, statement: &Statement) -> Result<Reply, Error> {
+        let mut connection = self.get().await?;
+        let reply = connection.run(statement).await;
+        connection.finish().await;
+        reply
+    }
+
+    fn take_idle(&self, url: &Arc<str>) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        std::iter::from_fn(|| idle.connections.pop()).find_map(|(mut connection, opened_from, _)| {
+            (opened_from == *url && connection.is_quiet()).then_some(connection)
+        })
+    }
+
+    async fn sweep(pool: Weak<Self>) {
+        let mut next = Moment::now() + IDLE_TIMEOUT;
+        loop {
+            next.reached().await;
+            let Some(pool) = pool.upgrade() else { return };
+            let mut idle = pool.idle.lock();
+            idle.connections.retain(|(.., since)| *since + IDLE_TIMEOUT > next);
+            idle.sweeping = !idle.connections.is_empty();
+            let Some((.., oldest)) = idle.connections.first() else { return };
+            next = *oldest + IDLE_TIMEOUT;
+        }
+    }
+}
+
+impl Pooled {
+    /// Returns a clean connection to the pool. Any other is closed, after its statement is cancelled.
+    pub async fn finish(self) {
+        if self.connection.is_busy() || self.connection.in_transaction() {
+            return Box::pin(self.connection.close()).await;
+        }
+        let mut idle = self.pool.idle.lock();
+        idle.connections.push((self.connection, self.url, Moment::now()));
+        if !std::mem::replace(&mut idle.sweeping, true) {
+            tokio::spawn(Pool::sweep(Arc::downgrade(&self.pool)));
+        }
+    }
+}
+
+impl Deref for Pooled {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}
+
+impl DerefMut for Pooled {
+    fn deref_mut(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+}

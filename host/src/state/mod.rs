@@ -1,0 +1,91 @@
+//! Durable state: staged by an iteration, committed by a store.
+
+mod postgres;
+mod sqlite;
+mod staged;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use self::staged::{Staged, check_entry};
+use crate::config::HostSettings;
+use crate::digest::{Hash, sha256};
+
+/// The layout of stored data. A store in a later format is refused.
+pub const FORMAT_VERSION: u32 = 1;
+/// The most keys that one call lists.
+pub const MAX_LISTED: u32 = 10_000;
+
+/// Keys and values, kept apart for each loop. Keys sort by their UTF-8 bytes.
+#[async_trait]
+pub trait StateStore: Send + Sync {
+    /// Where the data lives, fit for a log.
+    fn location(&self) -> String;
+
+    /// Whether anything may have been stored yet. A store that does not exist is made on first use.
+    fn exists(&self) -> bool;
+
+    async fn get(&self, loop_name: &str, key: &str) -> Result<Option<Vec<u8>>, Error>;
+
+    /// Up to `limit` keys from `start` on, in order.
+    async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error>;
+
+    /// The loops that have any keys, in order.
+    async fn loops(&self) -> Result<Vec<String>, Error>;
+
+    /// Everything that one loop, or all of them, held at one instant.
+    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<Entry>, Error>;
+
+    /// Makes all of the writes durable, or none.
+    async fn commit(&self, commit: Commit) -> Result<(), Error>;
+}
+
+#[derive(Debug, Default)]
+pub struct Commit {
+    pub loop_name: String,
+    /// What these keys must still hold. Comparing values, not versions, makes delete-and-recreate safe.
+    pub expected: Vec<(String, Option<Hash>)>,
+    /// `None` deletes.
+    pub writes: BTreeMap<String, Option<Vec<u8>>>,
+}
+
+pub struct Entry {
+    pub loop_name: String,
+    pub key: String,
+    pub value: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("another lane or host changed the state key {0:?} after this iteration read it; nothing was committed")]
+    Conflict(String),
+    #[error("{0}")]
+    Unavailable(String),
+    #[error(
+        "the state in {location} has format {found}, and this wasm-iterate reads up to {FORMAT_VERSION}; upgrade wasm-iterate"
+    )]
+    NewerFormat { location: String, found: u32 },
+    #[error(
+        "state is not granted: with redis set, choose where it lives with --state-store local, or a Postgres URL to share it"
+    )]
+    NoStore,
+}
+
+/// The store that the settings name. Nothing is opened until it is used.
+pub fn open(host: &HostSettings) -> anyhow::Result<Option<Arc<dyn StateStore>>> {
+    Ok(match &host.state_store {
+        None if host.redis.is_some() => None,
+        Some(url) if url.reveal().trim() != "local" => {
+            Some(Arc::new(postgres::Postgres::new(url.clone(), &host.namespace)?))
+        }
+        _ => Some(Arc::new(sqlite::Sqlite::new(&host.data_path()))),
+    })
+}
+
+fn fingerprint(value: Option<&[u8]>) -> Option<Hash> {
+    value.map(|value| sha256(&[value]))
+}

@@ -1,0 +1,198 @@
+//! State in Postgres, shared by every host of a namespace.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::OnceCell;
+
+use super::{Commit, Entry, Error, FORMAT_VERSION, StateStore};
+use crate::config::Secret;
+use crate::postgres::{self, Connection, Pool, Reply, Statement, Target};
+use crate::tls::Trust;
+
+const POOL_SIZE: u32 = 8;
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Rows that always fit one result, at the largest size of a value.
+const DUMP_PAGE: usize = 15;
+
+pub struct Postgres {
+    pool: Arc<Pool>,
+    namespace: String,
+    location: String,
+    prepared: OnceCell<()>,
+}
+
+impl Postgres {
+    pub fn new(url: Secret, namespace: &str) -> anyhow::Result<Self> {
+        let target =
+            Target::parse(&url.reveal(), &Trust::default()).context("state-store must be `local` or a Postgres URL")?;
+        let database = target.config.get_dbname().or(target.config.get_user()).unwrap_or_default();
+        Ok(Self {
+            location: format!("the table wasm_iterate_state of the Postgres database {database}"),
+            pool: Pool::new(url, Trust::default(), "wasm-iterate state".into(), POOL_SIZE),
+            namespace: namespace.to_owned(),
+            prepared: OnceCell::new(),
+        })
+    }
+
+    /// Lends a connection to `work`. One that `work` leaves in a transaction is closed, which rolls it back.
+    async fn with<T>(&self, work: impl AsyncFnOnce(&mut Connection) -> Result<T, postgres::Error>) -> Result<T, Error> {
+        let unavailable = |cause: &dyn std::fmt::Display| {
+            Error::Unavailable(format!("cannot use the state in {} (state-store): {cause}", self.location))
+        };
+        let mut connection = self.pool.get().await.map_err(|error| unavailable(&error))?;
+        let attempt = async {
+            let prepare = async || match prepare(&mut connection).await.map_err(|error| unavailable(&error))? {
+                found if found > FORMAT_VERSION => Err(Error::NewerFormat { location: self.location.clone(), found }),
+                _ => Ok(()),
+            };
+            self.prepared.get_or_try_init(prepare).await?;
+            work(&mut connection).await.map_err(|error| unavailable(&error))
+        };
+        let outcome = tokio::time::timeout(TIMEOUT, attempt)
+            .await
+            .unwrap_or_else(|_| Err(unavailable(&"it did not answer in 30s")));
+        connection.finish().await;
+        outcome
+    }
+
+    /// A statement whose first two parameters are the namespace and the loop.
+    fn statement<const N: usize>(&self, sql: &str, loop_name: &str, rest: [String; N]) -> Statement {
+        Statement::new(sql, [self.namespace.clone(), loop_name.to_owned()].into_iter().chain(rest))
+    }
+
+    async fn query(&self, statement: Statement) -> Result<Reply, Error> {
+        self.with(async move |connection| connection.run(&statement).await).await
+    }
+}
+
+#[async_trait]
+impl StateStore for Postgres {
+    fn location(&self) -> String {
+        self.location.clone()
+    }
+
+    fn exists(&self) -> bool {
+        true
+    }
+
+    async fn get(&self, loop_name: &str, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        let sql = "select encode(value, 'hex') from wasm_iterate_state where (namespace, loop, key) = ($1, $2, decode($3, 'hex'))";
+        let reply = self.query(self.statement(sql, loop_name, [hex::encode(key)])).await?;
+        Ok(reply.rows.first().map(|row| bytes(row, 0)))
+    }
+
+    async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error> {
+        let sql = "select encode(key, 'hex') from wasm_iterate_state where namespace = $1 and loop = $2 and key >= decode($3, 'hex') order by key limit $4";
+        let reply = self.query(self.statement(sql, loop_name, [hex::encode(start), limit.to_string()])).await?;
+        Ok(reply.rows.iter().map(|row| text(row, 0)).collect())
+    }
+
+    async fn loops(&self) -> Result<Vec<String>, Error> {
+        let sql = "select distinct encode(convert_to(loop, 'UTF8'), 'hex') collate \"C\" from wasm_iterate_state where namespace = $1 order by 1";
+        Ok(self
+            .query(Statement::new(sql, [self.namespace.clone()]))
+            .await?
+            .rows
+            .iter()
+            .map(|row| text(row, 0))
+            .collect())
+    }
+
+    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<Entry>, Error> {
+        let sql = "declare dump cursor for select encode(convert_to(loop, 'UTF8'), 'hex'), encode(key, 'hex'), encode(value, 'hex')
+                   from wasm_iterate_state where namespace = $1 and $2 in ('', loop) order by loop, key";
+        let declare = self.statement(sql, loop_name.unwrap_or_default(), []);
+        self.with(async move |connection| {
+            connection.run(&Statement::new("begin read only", [])).await?;
+            connection.run(&declare).await?;
+            let (fetch, mut entries) = (Statement::new(&format!("fetch {DUMP_PAGE} from dump"), []), Vec::new());
+            loop {
+                let rows = connection.run(&fetch).await?.rows;
+                entries.extend(rows.iter().map(|row| Entry {
+                    loop_name: text(row, 0),
+                    key: text(row, 1),
+                    value: bytes(row, 2),
+                }));
+                if rows.len() < DUMP_PAGE {
+                    return Ok(entries);
+                }
+            }
+        })
+        .await
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<(), Error> {
+        let name = &commit.loop_name;
+        // The timeout frees the lock if this host vanishes, and a commit must not be less durable than we promise.
+        let lock = self.statement(
+            "select set_config('idle_in_transaction_session_timeout', '30s', true),
+                    set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true),
+                    pg_advisory_xact_lock(hashtext('wasm-iterate ' || $1), hashtext($2))",
+            name,
+            [],
+        );
+        let check = self.statement(
+            "select seen.key from unnest($3::text[], $4::text[]) as seen (key, hash)
+             left join wasm_iterate_state as stored on (namespace, loop, stored.key) = ($1, $2, decode(seen.key, 'hex'))
+             where encode(sha256(stored.value), 'hex') is distinct from seen.hash limit 1",
+            name,
+            [
+                array(commit.expected.iter().map(|(key, _)| Some(key))),
+                array(commit.expected.iter().map(|(_, hash)| hash.as_ref())),
+            ],
+        );
+        let write = self.statement(
+            "with writes as (select decode(key, 'hex') as key, decode(value, 'hex') as value from unnest($3::text[], $4::text[]) as given (key, value)),
+             deleted as (delete from wasm_iterate_state where namespace = $1 and loop = $2 and key in (select key from writes where value is null))
+             insert into wasm_iterate_state select $1, $2, key, value from writes where value is not null
+             on conflict (namespace, loop, key) do update set value = excluded.value",
+            name,
+            [array(commit.writes.keys().map(Some)), array(commit.writes.values().map(Option::as_ref))],
+        );
+        let conflict = self.with(async move |connection| {
+            connection.run(&Statement::new("begin isolation level read committed", [])).await?;
+            connection.run(&lock).await?;
+            let conflict = connection.run(&check).await?.rows.first().map(|row| text(row, 0));
+            if conflict.is_none() {
+                connection.run(&write).await?;
+            }
+            connection.run(&Statement::new("commit", [])).await?;
+            Ok(conflict)
+        });
+        conflict.await?.map_or(Ok(()), |key| Err(Error::Conflict(key)))
+    }
+}
+
+/// Makes the tables if they are missing, and gives their format.
+async fn prepare(connection: &mut Connection) -> Result<u32, postgres::Error> {
+    let mut run = async |sql: &str| connection.run(&Statement::new(sql, [])).await;
+    if run("select where to_regclass('wasm_iterate_format') is null").await?.count > 0 {
+        run("begin isolation level read committed").await?;
+        run("select pg_advisory_xact_lock(hashtext('wasm-iterate tables'))").await?;
+        run("create table if not exists wasm_iterate_state (namespace text, loop text, key bytea, value bytea not null, primary key (namespace, loop, key))").await?;
+        run(&format!("create table if not exists wasm_iterate_format as select {FORMAT_VERSION} as version")).await?;
+        run("commit").await?;
+    }
+    let reply = run("select max(version) from wasm_iterate_format").await?;
+    let version = reply.rows.first().and_then(|row| row.first()?.clone());
+    Ok(version.and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).unwrap_or(FORMAT_VERSION))
+}
+
+/// Keys and values travel as hex, since either may hold a NUL.
+fn array(items: impl Iterator<Item = Option<impl AsRef<[u8]>>>) -> String {
+    let items: Vec<_> =
+        items.map(|item| item.map_or("NULL".into(), |bytes| format!("\"{}\"", hex::encode(bytes)))).collect();
+    format!("{{{}}}", items.join(","))
+}
+
+fn bytes(row: &[Option<Bytes>], column: usize) -> Vec<u8> {
+    row.get(column).and_then(|cell| hex::decode(cell.as_ref()?).ok()).unwrap_or_default()
+}
+
+fn text(row: &[Option<Bytes>], column: usize) -> String {
+    String::from_utf8_lossy(&bytes(row, column)).into_owned()
+}

@@ -1,0 +1,66 @@
+//! Whom outgoing connections trust.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, ensure};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+
+/// The system's roots, and those of a `ca-file`.
+#[derive(Clone, Debug, Default)]
+pub struct Trust(Arc<[CertificateDer<'static>]>);
+
+impl Trust {
+    pub fn new(ca_file: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = ca_file else { return Ok(Self::default()) };
+        let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Arc<[_]>, _>>);
+        let certificates = certificates.with_context(|| format!("cannot read certificates from {}", path.display()))?;
+        ensure!(
+            !certificates.is_empty(),
+            "{} holds no certificate; it should be PEM, with BEGIN CERTIFICATE lines",
+            path.display()
+        );
+        Ok(Self(certificates))
+    }
+
+    pub fn roots(&self) -> Arc<RootCertStore> {
+        static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            Arc::new(roots)
+        });
+        let mut roots = SYSTEM.clone();
+        if !self.0.is_empty() {
+            Arc::make_mut(&mut roots).add_parsable_certificates(self.0.iter().cloned());
+        }
+        roots
+    }
+
+    /// Like [`Self::roots`], without the system's.
+    pub fn own_roots(&self) -> Option<Arc<RootCertStore>> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.0.iter().cloned());
+        (!roots.is_empty()).then(|| Arc::new(roots))
+    }
+
+    /// An HTTP client that obeys the proxy variables.
+    pub fn http_client(&self) -> reqwest::ClientBuilder {
+        let mut config = client_builder().with_root_certificates(self.roots()).with_no_client_auth();
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        reqwest::Client::builder().tls_backend_preconfigured(config)
+    }
+}
+
+#[expect(deprecated, reason = "it takes the process's provider, which is settled here first")]
+pub fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    install_provider();
+    ClientConfig::builder()
+}
+
+/// Makes ring the process's provider, unless the embedding program has chosen one.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is far quicker to build than the alternative")]
+pub fn install_provider() {
+    let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+}
