@@ -1,0 +1,137 @@
+//! The library, as a Rust service embeds it.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, mpsc};
+use wasm_iterate::{Ending, EventKind, Events, Failure, Host, HostSettings, Loop, LoopSettings, Next, Reason};
+
+const MOMENT: Duration = Duration::from_millis(50);
+
+fn host() -> Host {
+    Host::new(HostSettings::default().cache_dir(harness::repository().join("target/test-cache"))).unwrap()
+}
+
+fn quick() -> LoopSettings {
+    LoopSettings::new("test").wait_time(Duration::ZERO).wait_time_after_fail(Duration::ZERO)
+}
+
+/// Runs a loop to its end, and gives each iteration's failure.
+async fn failures(new_loop: Loop) -> Vec<Option<Reason>> {
+    let (mut events, mut failures) = (new_loop.subscribe(), Vec::new());
+    drop(new_loop.start());
+    while let Some(event) = events.next().await {
+        match event.kind {
+            EventKind::IterationSuccess { .. } => failures.push(None),
+            EventKind::IterationFailure { failure, .. } => failures.push(Some(failure.reason)),
+            _ => {}
+        }
+    }
+    failures
+}
+
+async fn next_limit(events: &mut Events) -> (u32, &'static str) {
+    loop {
+        match events.next().await.unwrap().kind {
+            EventKind::Throttled { to, strategy, .. } => return (to, strategy),
+            EventKind::Recovered { to, .. } => return (to, "recover"),
+            _ => {}
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_native_handler_fails_in_every_way_and_carries_on() {
+    let settings = quick().watchdog(4 * MOMENT);
+    let new_loop = host().native(settings, |iteration| async move {
+        match iteration.number() {
+            1 => std::future::pending().await,
+            2 => {
+                std::thread::sleep(5 * MOMENT);
+                iteration.touch_watchdog();
+            }
+            3 => panic!("on purpose"),
+            4 => _ = "x".parse::<u8>()?,
+            _ => {}
+        }
+        Ok(Next::Done)
+    });
+    let expected = [Reason::Watchdog, Reason::Watchdog, Reason::Trap, Reason::Error].map(Some);
+    assert_eq!(failures(new_loop.unwrap()).await, [&expected[..], &[None]].concat());
+}
+
+#[tokio::test]
+async fn a_plugin_runs_and_is_stopped_on_a_single_thread() {
+    let settings = quick().max_iterations(2).watchdog(10 * MOMENT).args(vec!["@1 spin".into()]);
+    assert_eq!(
+        failures(host().plugin(harness::guest("puppet"), settings).await.unwrap()).await,
+        [Some(Reason::Watchdog), None]
+    );
+}
+
+#[tokio::test]
+async fn stop_waits_for_the_running_iteration_and_stop_within_does_not() {
+    let (entered, leave) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+    let gates = (entered.clone(), leave.clone());
+    let handler = move |_| {
+        let (entered, leave) = gates.clone();
+        async move {
+            entered.notify_one();
+            leave.notified().await;
+            Ok(Next::Now)
+        }
+    };
+    let running = host().native(quick(), handler.clone()).unwrap().start();
+    entered.notified().await;
+    assert!(tokio::time::timeout(MOMENT, running.stop()).await.is_err());
+    leave.notify_one();
+    assert_eq!(running.ended().await, Ending::Stopped);
+
+    let running = host().native(quick(), handler).unwrap().start();
+    entered.notified().await;
+    assert_eq!(running.stop_within(MOMENT).await, Ending::CutOff);
+}
+
+#[tokio::test]
+async fn a_loop_that_gave_up_can_be_resumed() {
+    let handler = |iteration: wasm_iterate::Iteration| async move {
+        if iteration.number() == 1 { Err(Failure::fatal("no")) } else { Ok(Next::Done) }
+    };
+    let running = host().native(quick(), handler).unwrap().start();
+    assert!(matches!(running.ended().await, Ending::GaveUp(why) if why.ends_with("no")));
+    running.resume();
+    assert_eq!(running.ended().await, Ending::Finished);
+}
+
+#[tokio::test]
+async fn lanes_get_slots_in_order_of_arrival() {
+    let (sender, mut lanes) = mpsc::unbounded_channel();
+    let settings = quick().concurrency(4).limit(NonZeroU32::MIN).max_iterations(12);
+    let new_loop = host().native(settings, move |iteration| {
+        sender.send(iteration.lane()).unwrap();
+        async { Ok((tokio::time::sleep(MOMENT / 10).await, Next::Now).1) }
+    });
+    assert_eq!(failures(new_loop.unwrap()).await.len(), 12);
+    assert_eq!(std::iter::from_fn(|| lanes.try_recv().ok()).collect::<Vec<_>>(), [0, 1, 2, 3].repeat(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_native_handler_feeds_both_indicators() {
+    let settings = quick().concurrency(10).db_time_budget(Duration::from_secs(1)).db_connection_budget(5);
+    let new_loop = host()
+        .native(settings.max_iteration_time(Duration::ZERO).watchdog(Duration::ZERO), |_| std::future::pending())
+        .unwrap();
+    let (mut events, running) = (new_loop.subscribe(), new_loop.start());
+    for (seconds, connections, expected) in [(2, 5, (8, "soft")), (2, 6, (4, "hard")), (1, 5, (5, "recover"))] {
+        running.database().add_time(Duration::from_secs(seconds));
+        running.database().sample_connections(connections);
+        assert_eq!(next_limit(&mut events).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn settings_that_cannot_work_are_refused() {
+    let error = host().native(quick().concurrency(0), |_| async { Ok(Next::Done) }).err().unwrap();
+    assert!(error.to_string().starts_with("concurrency"));
+}

@@ -1,0 +1,118 @@
+//! The plugins in `plugins/`, on real input.
+
+use std::fs;
+use std::time::SystemTime;
+
+use harness::{Postgres, Web, guest, repository};
+
+use crate::support::scene;
+
+const SESSIONS: &str =
+    "create table sessions as select n as id, n <= 1200 as expired from generate_series(1, 1300) as n";
+const JOBS: &str = include_str!("../../plugins/queue-worker/schema.sql");
+
+#[test]
+fn the_demo_hangs_is_stopped_and_carries_on() {
+    let log = scene().run(guest("demo"), "--watchdog 1s --max-iterations 4").exits(0);
+    assert_eq!(
+        log.mentions("wait_for_lock").mentions("17984 primes").outcomes(),
+        ["success", "success", "watchdog", "success"]
+    );
+}
+
+#[test]
+fn prune_files_deletes_old_files_and_nothing_else() {
+    let scene = scene();
+    for name in ["logs/new", "logs/old", "logs/deep/old", "outside/old"] {
+        scene.write(name, "");
+        if name.ends_with("old") {
+            fs::File::open(scene.path(name)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        }
+    }
+    std::os::unix::fs::symlink("../outside", scene.path("logs/link")).unwrap();
+    let prune = |flags| scene.run(guest("prune-files"), &format!("--max-iterations 1 --env MAX_AGE=30d {flags}"));
+    assert_eq!(prune("--dir logs::/data --env DRY_RUN=1").exits(0).output().len(), 2);
+    prune("--dir logs::/data").exits(1).mentions("::rw");
+    prune("--dir logs::/data::rw").exits(0);
+    assert_eq!(
+        ["logs/new", "logs/old", "logs/deep/old", "logs/link/old"].map(|name| scene.path(name).exists()),
+        [true, false, false, true]
+    );
+}
+
+#[test]
+fn sql_job_runs_batches_until_none_is_left() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let sql = postgres.connect();
+    sql.run(SESSIONS);
+    let statement = "SQL=delete from sessions where id in (select id from sessions where expired limit 500)";
+    let mut host = scene
+        .run(guest("sql-job"), &format!("--postgres {} --wait-time 1h", postgres.url()))
+        .args(&["--env", statement])
+        .start();
+    host.until(|record| record.is("iteration-success") && record["iteration"] == 4);
+    assert_eq!((host.drain().outcomes().len(), sql.run("select count(*) from sessions")), (4, "100".into()));
+}
+
+#[test]
+fn queue_workers_deliver_each_job_once_and_retry_a_failure() {
+    let (scene, postgres, web) = (scene(), Postgres::start(), Web::start());
+    let sql = postgres.connect();
+    sql.run(&format!("{JOBS} insert into jobs (payload) select to_jsonb(n) from generate_series(1, 100) as n"));
+    web.answer("/hook", 500, &[], "");
+    let flags = format!(
+        "--postgres {} --allow-http {1} --env URL={1}/hook --concurrency 3 --wait-time 20ms",
+        postgres.url(),
+        web.url
+    );
+    let host = scene.run(guest("queue-worker"), &flags).start();
+    sql.until("select count(*) from jobs", "0");
+    host.drain().mentions("the webhook answered 500").omits("iteration-failure");
+    let mut delivered: Vec<_> = web.requests().into_iter().skip(1).map(|hit| hit.body).collect();
+    delivered.sort();
+    assert!(delivered.len() == 100 && delivered.windows(2).all(|pair| pair[0] != pair[1]));
+}
+
+#[test]
+fn api_poller_keeps_its_place_and_honours_retry_after() {
+    let (scene, web) = (scene(), Web::start());
+    let poll = |iterations| {
+        scene
+            .run(
+                guest("api-poller"),
+                &format!("--allow-http {0} --env URL={0}/feed --max-iterations {iterations}", web.url),
+            )
+            .exits(0)
+    };
+    let second = "/feed?cursor=a%2Fb";
+    web.answer("/feed", 200, &[], r#"{"items": [1, 2], "next_cursor": "a/b"}"#);
+    web.answer(second, 429, &[("retry-after", "1")], "");
+    web.answer(second, 503, &[("retry-after", "1")], "");
+    web.answer(second, 200, &[], r#"{"items": [3]}"#);
+    assert_eq!(poll(4).output(), ["1", "2", "3"]);
+    assert!(web.requests()[1..].windows(2).all(|pair| (pair[1].at - pair[0].at).as_secs() >= 1));
+    web.answer(second, 200, &[], r#"{"items": [3, 4]}"#);
+    assert_eq!(poll(1).output(), ["4"]);
+}
+
+#[test]
+fn the_example_file_runs_them_together() {
+    let (scene, postgres, web) = (scene(), Postgres::start(), Web::start());
+    postgres.connect().run(&format!("{SESSIONS}; {JOBS} insert into jobs (payload) values ('1')"));
+    web.answer("/events", 200, &[], r#"{"items": ["an event"]}"#);
+    scene.write("spool/keep", "");
+    let example = fs::read_to_string(repository().join("plugins/loops.toml")).unwrap();
+    let example = example
+        .replace("https://api.example.com", &web.url)
+        .replace("../target", &format!("{}/target", repository().display()));
+    let mut host = scene
+        .loops("--listen 127.0.0.1:0", &example.replace("30 3 * * *", "* * * * * *"))
+        .env("DATABASE_URL", postgres.url())
+        .start();
+    let mut waiting = vec!["expire-sessions", "deliver-jobs", "follow-events", "prune-spool"];
+    while !waiting.is_empty() {
+        let success = host.logs("iteration-success");
+        waiting.retain(|name| success["loop"] != *name);
+    }
+    host.drain().mentions("an event").omits("iteration-failure");
+}

@@ -1,0 +1,79 @@
+//! Commands on HTTP and TCP.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use wasm_iterate_sdk::http::{Body, BodyExt, Client, Request};
+use wasm_iterate_sdk::{Result, timeout};
+
+use crate::{Step, say, split, unknown};
+
+pub async fn http(verb: &str, operand: &str) -> Step {
+    let (url, rest) = split(operand);
+    let mut client = Client::new();
+    match verb {
+        "get" => say(get(&client, url).await?),
+        "quiet" => get(&client, url).await.map(|_| None),
+        "post" => {
+            let mut response = client.send(Request::post(url).body(rest.to_owned())?).await?;
+            say(response.body_mut().str_contents().await?)
+        }
+        "upload" => {
+            let chunks = std::iter::repeat_n(vec![7u8; 1 << 16], rest.parse()?);
+            let mut response =
+                client.send(Request::put(url).body(Body::from_stream(futures_util::stream::iter(chunks)))?).await?;
+            say(response.body_mut().str_contents().await?)
+        }
+        "download" => {
+            let (mut body, mut size) =
+                (client.send(Request::get(url).body(())?).await?.into_body().into_boxed_body(), 0);
+            while let Some(frame) = body.frame().await {
+                size += frame?.data_ref().map_or(0, |data| data.len());
+            }
+            say(size)
+        }
+        "impatient" => {
+            client.set_connect_timeout(Duration::from_secs(30));
+            client.set_first_byte_timeout(Duration::from_millis(rest.parse()?));
+            client.set_between_bytes_timeout(Duration::from_millis(rest.parse()?));
+            say(get(&client, url).await?)
+        }
+        "leak" => {
+            std::mem::forget(client.send(Request::get(url).body(())?).await?);
+            Ok(None)
+        }
+        "twenty" => {
+            let client = &client;
+            let requests = (1..=20).map(|number| {
+                timeout(Duration::from_secs(2), async move { get(client, &format!("{url}/{number}")).await })
+            });
+            for outcome in join_all(requests).await {
+                println!("{}", outcome.unwrap_or_else(|late| Ok(late.to_string()))?);
+            }
+            Ok(None)
+        }
+        _ => unknown(verb),
+    }
+}
+
+async fn get(client: &Client, url: &str) -> Result<String> {
+    let mut response = client.send(Request::get(url).body(())?).await?;
+    Ok(format!("{} {}", response.status().as_u16(), response.body_mut().str_contents().await?))
+}
+
+pub fn tcp(verb: &str, operand: &str) -> Step {
+    match verb {
+        "ping" => {
+            let (mut stream, mut line) = (TcpStream::connect(operand)?, String::new());
+            stream.write_all(b"GET /hello HTTP/1.0\r\n\r\n")?;
+            BufReader::new(stream).read_line(&mut line)?;
+            say(line.trim())
+        }
+        "resolve" => say(operand.to_socket_addrs()?.count()),
+        "listen" => say(TcpListener::bind(operand)?.local_addr()?),
+        "udp" => say(UdpSocket::bind(operand)?.local_addr()?),
+        _ => unknown(verb),
+    }
+}

@@ -1,0 +1,45 @@
+//! Commands on state and files.
+
+use std::fs;
+use std::time::Duration;
+
+use wasm_iterate_sdk::state;
+
+use crate::{Step, say, split, unknown};
+
+pub fn state(verb: &str, operand: &str) -> Step {
+    let (key, rest) = split(operand);
+    match verb {
+        "get" => {
+            return say(state::get(key)?.map_or("none".into(), |value| String::from_utf8_lossy(&value).into_owned()));
+        }
+        "keys" => return say(state::keys(key, None, u32::MAX)?.join(" ")),
+        "set" => state::set(key, rest)?,
+        "fill" => state::set(key, vec![b'x'; rest.parse()?])?,
+        "delete" => state::delete(key)?,
+        "checkpoint" => state::checkpoint()?,
+        "bump" => {
+            let count = state::get_json::<u64>(key)?.unwrap_or(0) + 1;
+            state::set_json(key, &count)?;
+        }
+        _ => return unknown(verb),
+    }
+    Ok(None)
+}
+
+pub fn file(verb: &str, operand: &str) -> Step {
+    let (path, rest) = split(operand);
+    match verb {
+        "read" => return say(fs::read_to_string(path)?),
+        "write" => fs::write(path, rest)?,
+        "leak" => std::mem::forget(fs::File::open(path)?),
+        // Lets a test decide when an iteration goes on.
+        "await" => {
+            while !fs::exists(path)? {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
+        _ => return unknown(verb),
+    }
+    Ok(None)
+}

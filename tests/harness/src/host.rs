@@ -1,0 +1,166 @@
+//! A running `wasm-iterate`, seen through its log.
+
+use std::ops::Index;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::Process;
+
+pub struct Host {
+    pub process: Process,
+}
+
+/// All that a process wrote.
+pub struct Log {
+    pub text: String,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record(pub Value);
+
+impl Host {
+    pub(crate) fn new(process: Process) -> Self {
+        Self { process }
+    }
+
+    /// The next record for which `wanted` holds.
+    #[track_caller]
+    pub fn until(&mut self, mut wanted: impl FnMut(&Record) -> bool) -> Record {
+        let found = self.process.find(|line| Record::parse(line).filter(&mut wanted));
+        let Some(record) = found else { panic!("the host ended first:\n{}", self.process.tail()) };
+        record
+    }
+
+    /// The next record of this event.
+    #[track_caller]
+    pub fn logs(&mut self, event: &str) -> Record {
+        self.until(|record| record.is(event))
+    }
+
+    /// The next record of this event from this loop.
+    #[track_caller]
+    pub fn logs_for(&mut self, name: &str, event: &str) -> Record {
+        self.until(|record| record.is(event) && record["loop"] == name)
+    }
+
+    /// The next record whose message holds `text`.
+    #[track_caller]
+    pub fn says(&mut self, text: &str) -> Record {
+        self.until(|record| record.text("message").contains(text))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    #[track_caller]
+    pub fn exits(mut self, status: i32) -> Log {
+        assert_eq!(self.process.wait().code(), Some(status), "after:\n{}", self.process.tail());
+        self.log()
+    }
+
+    /// Sends SIGTERM, and expects a clean drain.
+    #[track_caller]
+    pub fn drain(self) -> Log {
+        self.signal(Signal::TERM);
+        self.exits(0)
+    }
+
+    pub fn kill(mut self) -> Log {
+        self.signal(Signal::KILL);
+        self.process.wait();
+        self.log()
+    }
+
+    /// A number from `/proc/PID/status`, such as `VmRSS` in KiB.
+    pub fn gauge(&self, name: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        value.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    pub fn open_files(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
+    }
+
+    pub fn log(&self) -> Log {
+        Log {
+            text: self.process.seen.join("\n"),
+            records: self.process.seen.iter().filter_map(|line| Record::parse(line)).collect(),
+        }
+    }
+}
+
+impl Log {
+    pub fn all(&self, event: &str) -> Vec<&Record> {
+        self.records.iter().filter(|record| record.is(event)).collect()
+    }
+
+    pub fn events(&self) -> Vec<&str> {
+        self.records.iter().map(|record| record.text("event")).collect()
+    }
+
+    /// What the plugin printed.
+    pub fn output(&self) -> Vec<&str> {
+        self.all("output").into_iter().map(|record| record.text("message")).collect()
+    }
+
+    /// For each iteration, `success` or the reason for its failure.
+    pub fn outcomes(&self) -> Vec<&str> {
+        let ends =
+            self.records.iter().filter(|record| record.is("iteration-success") || record.is("iteration-failure"));
+        ends.map(|record| record["reason"].as_str().unwrap_or("success")).collect()
+    }
+
+    /// The first failure.
+    #[track_caller]
+    pub fn failure(&self) -> &Record {
+        self.all("iteration-failure").first().unwrap_or_else(|| panic!("nothing failed:\n{}", self.text))
+    }
+
+    #[track_caller]
+    pub fn mentions(&self, text: &str) -> &Self {
+        assert!(self.text.contains(text), "{text:?} is not in:\n{:.4000}", self.text);
+        self
+    }
+
+    #[track_caller]
+    pub fn omits(&self, text: &str) -> &Self {
+        assert!(!self.text.contains(text), "{text:?} is in:\n{:.4000}", self.text);
+        self
+    }
+}
+
+impl Record {
+    fn parse(line: &str) -> Option<Self> {
+        serde_json::from_str(line).ok().filter(Value::is_object).map(Self)
+    }
+
+    pub fn is(&self, event: &str) -> bool {
+        self["event"] == event
+    }
+
+    pub fn text(&self, field: &str) -> &str {
+        self[field].as_str().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn number(&self, field: &str) -> f64 {
+        self[field].as_f64().unwrap()
+    }
+
+    /// Its time, in seconds since 1970.
+    pub fn time(&self) -> f64 {
+        self.text("ts").parse::<jiff::Timestamp>().unwrap().as_microsecond() as f64 / 1e6
+    }
+}
+
+impl Index<&str> for Record {
+    type Output = Value;
+
+    fn index(&self, field: &str) -> &Value {
+        &self.0[field]
+    }
+}
