@@ -11,7 +11,7 @@ use super::limits::{Limits, MAX_HANDLES, MAX_HOST_CALL_BYTES};
 use super::output::Output;
 use super::{http, postgres, tcp};
 use crate::config::Secret;
-use crate::outcome::{Failure, Outcome, Reason};
+use crate::outcome::{Failure, Outcome};
 use crate::state::Staged;
 use crate::supervisor::Watch;
 
@@ -86,22 +86,22 @@ impl Sandbox {
     }
 
     /// Ends an iteration's requests and queries, and commits its state if it succeeded.
-    /// Gives the final outcome, and whether staged writes were lost.
-    pub async fn settle(&mut self, mut outcome: Outcome) -> (Outcome, bool) {
+    /// False means that something which the plugin did was undone, so its memory cannot be trusted.
+    pub async fn settle(&mut self, outcome: &mut Outcome) -> bool {
         self.http.end_iteration().await;
-        if let Some(session) = self.postgres.take()
-            && session.end().await
-            && outcome.is_ok()
-        {
-            outcome = Err(Failure::new(
-                Reason::Error,
+        let mut nothing_undone = true;
+        if let Some(session) = self.postgres.take() {
+            nothing_undone = !session.end().await;
+        }
+        if !nothing_undone && outcome.is_ok() {
+            *outcome = Err(Failure::retry(
                 "a Postgres transaction was left open, and has been rolled back; end it with commit or rollback",
             ));
         }
-        match self.state.take() {
-            Some(staged) => super::state::settle(*staged, outcome).await,
-            None => (outcome, false),
+        if let Some(staged) = self.state.take() {
+            nothing_undone &= super::state::settle(*staged, outcome).await;
         }
+        nothing_undone
     }
 }
 

@@ -52,21 +52,18 @@ impl Sandbox {
     }
 }
 
-/// Commits after a success. Gives the final outcome, and whether staged writes were lost.
-pub async fn settle(mut staged: Staged, outcome: Outcome) -> (Outcome, bool) {
+/// Commits after a success. False means that staged writes were lost.
+pub async fn settle(mut staged: Staged, outcome: &mut Outcome) -> bool {
     let stored = if outcome.is_ok() { staged.commit().await } else { staged.settle().await };
-    let Err(error) = stored else { return (outcome, staged.has_writes()) };
+    let Err(error) = stored else { return !staged.has_writes() };
     // A plugin that panics or gives up over a conflict is no more to blame than one that returns it.
-    let outcome = match outcome {
-        Err(failure) if !matches!(failure.reason, Reason::Error | Reason::Fatal | Reason::Trap | Reason::TooFast) => {
-            failure
-        }
-        _ => Failure::new(
-            if matches!(error, Error::Conflict(_)) { Reason::Conflict } else { Reason::Unavailable },
-            error.to_string(),
-        ),
-    };
-    (Err(outcome), true)
+    let is_own_doing =
+        |failure: &Failure| matches!(failure.reason, Reason::Error | Reason::Fatal | Reason::Trap | Reason::TooFast);
+    if outcome.as_ref().err().is_none_or(is_own_doing) {
+        let reason = if matches!(error, Error::Conflict(_)) { Reason::Conflict } else { Reason::Unavailable };
+        *outcome = Err(Failure::new(reason, error.to_string()));
+    }
+    false
 }
 
 impl From<Error> for wit::Error {

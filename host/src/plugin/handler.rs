@@ -7,11 +7,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use wasmtime::PoolConcurrencyLimitError;
 
 use super::code::Code;
-use super::instance::Instance;
+use super::instance::{self, Instance};
 use super::program::Program;
 use super::{diagnose, ticker};
 use crate::capability::{Grants, Sandbox};
@@ -42,7 +43,7 @@ struct Version {
 pub struct Lane {
     version: Option<Arc<Version>>,
     instance: Option<Box<Instance>>,
-    /// The instance can be called again: it neither trapped nor exited, nor was it dropped mid-call.
+    /// The instance can be called again: it returned, and nothing that it believes it did was undone.
     intact: bool,
     /// The pool could not hold this lane's instance.
     on_demand: bool,
@@ -80,12 +81,19 @@ impl Plugin {
         deployment.switch_to(code, grants);
     }
 
-    fn judge_success(&self, version: &Arc<Version>) {
-        let mut deployment = self.0.lock();
-        if Arc::ptr_eq(version, &deployment.current)
-            && deployment.trial.take_if(|(record, _)| record.succeeded() == Verdict::Keep).is_some()
-        {
-            version.on_trial.store(false, Relaxed);
+    #[inline]
+    fn conclude(&self, lane: &mut Lane, succeeded: bool) {
+        let Some(version) = &lane.version else { return };
+        if !lane.intact || version.grants.settings.instance == config::Instance::Fresh {
+            lane.instance = None;
+        }
+        if succeeded && version.on_trial.load(Relaxed) {
+            let mut deployment = self.0.lock();
+            if Arc::ptr_eq(version, &deployment.current)
+                && deployment.trial.take_if(|(record, _)| record.succeeded() == Verdict::Keep).is_some()
+            {
+                version.on_trial.store(false, Relaxed);
+            }
         }
     }
 }
@@ -122,9 +130,9 @@ impl Handler for Plugin {
                 poll_fn(|cx| ticker::ticking(|| call.as_mut().poll(cx))).await
             };
             match result {
-                Ok(outcome) => {
+                Ok(returned) => {
                     lane.intact = true;
-                    return outcome;
+                    return instance::outcome(returned);
                 }
                 Err(error) if pooled.is_some() && error.is::<PoolConcurrencyLimitError>() => {
                     (lane.instance, lane.on_demand) = (None, true)
@@ -137,35 +145,27 @@ impl Handler for Plugin {
     }
 
     #[inline]
-    async fn settle(&self, lane: &mut Lane, mut outcome: Outcome) -> Outcome {
-        let (Some(version), Some(instance)) = (&lane.version, &mut lane.instance) else { return outcome };
-        let settings = &version.grants.settings;
+    fn settle<'a>(&'a self, lane: &'a mut Lane, outcome: &'a mut Outcome) -> Option<BoxFuture<'a, ()>> {
+        let (version, instance) = (lane.version.as_ref()?, lane.instance.as_mut()?);
         instance.store.data().output.end_iteration();
         if version.code.metered {
-            let left = instance.store.get_fuel().unwrap_or(0);
-            version.grants.belongings.fuel_used.fetch_add(settings.fuel.saturating_sub(left), Relaxed);
+            let used = version.grants.settings.fuel.saturating_sub(instance.store.get_fuel().unwrap_or(0));
+            version.grants.belongings.fuel_used.fetch_add(used, Relaxed);
         }
-        if let Err(Failure { backtrace: backtrace @ None, .. }) = &mut outcome {
-            *backtrace = instance.stopped_at().as_ref().and_then(diagnose::frames);
+        if let Err(failure) = outcome {
+            lane.intact &= failure.reason == Reason::Error;
+            failure.backtrace = failure.backtrace.take().or_else(|| diagnose::frames(&instance.stopped_at()?));
         }
-
-        // An instance whose memory may disagree with what was committed must not go on.
-        let mut reusable = lane.intact
-            && settings.instance == config::Instance::Reuse
-            && outcome.as_ref().err().is_none_or(|failure| failure.reason == Reason::Error);
-        if instance.store.data().has_effects() {
-            let was_success = outcome.is_ok();
-            let (settled, lost_writes) = Box::pin(instance.store.data_mut().settle(outcome)).await;
-            reusable &= !lost_writes && settled.is_ok() == was_success;
-            outcome = settled;
+        if !instance.store.data().has_effects() {
+            self.conclude(lane, outcome.is_ok());
+            return None;
         }
-        if !reusable {
-            lane.instance = None;
-        }
-        if outcome.is_ok() && version.on_trial.load(Relaxed) {
-            self.judge_success(version);
-        }
-        outcome
+        Some(Box::pin(async move {
+            if let Some(instance) = &mut lane.instance {
+                lane.intact &= instance.store.data_mut().settle(outcome).await;
+            }
+            self.conclude(lane, outcome.is_ok());
+        }))
     }
 
     fn pardon(&self, lane: &mut Lane, iteration: &Iteration, failure: &Failure, would_give_up: bool) -> bool {

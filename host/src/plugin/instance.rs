@@ -17,6 +17,8 @@ use crate::supervisor::Iteration;
 /// A guest that yields this close to a deadline may never be resumed, so its backtrace is taken first.
 const LAST_MOMENTS: Duration = Duration::from_millis(250);
 
+type Returned = Result<wit::Next, wit::Failure>;
+
 pub struct Instance {
     pub store: Store<Sandbox>,
     handler: Option<Everything>,
@@ -51,7 +53,7 @@ impl Instance {
     }
 
     #[inline]
-    pub async fn call(&mut self, program: &Program, iteration: &Iteration) -> wasmtime::Result<Outcome> {
+    pub async fn call(&mut self, program: &Program, iteration: &Iteration) -> wasmtime::Result<Returned> {
         self.store.set_epoch_deadline(1);
         let handler = match (&mut self.handler, program) {
             (Some(handler), _) => handler,
@@ -63,14 +65,7 @@ impl Instance {
             lane: iteration.lane(),
             consecutive_failures: iteration.consecutive_failures(),
         };
-        Ok(match handler.wasm_iterate_plugin_iterate().call_iterate(&mut self.store, context).await? {
-            Ok(wit::Next::Wait) => Ok(Next::Wait),
-            Ok(wit::Next::Now) => Ok(Next::Now),
-            Ok(wit::Next::AfterMs(ms)) => Ok(Next::After(Duration::from_millis(ms))),
-            Ok(wit::Next::Done) => Ok(Next::Done),
-            Err(wit::Failure::Retry(message)) => Err(Failure::retry(message)),
-            Err(wit::Failure::Fatal(message)) => Err(Failure::fatal(message)),
-        })
+        handler.wasm_iterate_plugin_iterate().call_iterate(&mut self.store, context).await
     }
 
     /// Where the guest was computing when its call was dropped.
@@ -79,8 +74,20 @@ impl Instance {
     }
 }
 
+#[inline]
+pub fn outcome(returned: Returned) -> Outcome {
+    match returned {
+        Ok(wit::Next::Wait) => Ok(Next::Wait),
+        Ok(wit::Next::Now) => Ok(Next::Now),
+        Ok(wit::Next::AfterMs(ms)) => Ok(Next::After(Duration::from_millis(ms))),
+        Ok(wit::Next::Done) => Ok(Next::Done),
+        Err(wit::Failure::Retry(message)) => Err(Failure::retry(message)),
+        Err(wit::Failure::Fatal(message)) => Err(Failure::fatal(message)),
+    }
+}
+
 /// Always ends in an exit, so that the instance is not used again.
-async fn run_command(store: &mut Store<Sandbox>, program: &Program) -> wasmtime::Result<Outcome> {
+async fn run_command(store: &mut Store<Sandbox>, program: &Program) -> wasmtime::Result<Returned> {
     let mut failed = false;
     if let Program::Command(linked) = program {
         failed = linked.instantiate_async(&mut *store).await?.wasi_cli_run().call_run(&mut *store).await?.is_err();

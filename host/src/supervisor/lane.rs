@@ -58,20 +58,40 @@ impl<H: Handler> Lane<H> {
     }
 
     pub async fn run(&mut self) -> LaneEnd {
+        // Where nothing comes between two iterations, one reading of the clock ends one and starts the next.
+        let mut just_now = None;
         loop {
             let slot = if self.turns.is_clear() {
                 None
             } else {
+                just_now = None;
                 let Ok(slot) = self.turns.next().await else { return LaneEnd::Dismissed };
                 slot
             };
-            let Some(number) = self.shared.control.next_iteration(self.turns.orders.settings.max_iterations) else {
-                return LaneEnd::Dismissed;
-            };
-            let (outcome, start, end) = self.iterate(number, slot.as_ref()).await;
-            let (step, logged) = self.conclude(outcome, start, end);
-            drop(slot);
+            let Some(start) = self.begin(just_now) else { return LaneEnd::Dismissed };
+            let deadlines = Deadlines { watch: &self.record.watch, lease: slot.as_ref().and_then(Slot::lease) };
 
+            // Most calls finish in one poll, and never pay for a timer.
+            let mut outcome = {
+                let mut call = pin!(self.handler.iterate(&mut self.state, &self.iteration));
+                match poll_fn(|cx| Poll::Ready(poll_caught(call.as_mut(), cx))).await {
+                    Poll::Ready(outcome) => outcome,
+                    Poll::Pending => Box::pin(deadlines.enforce(call)).await,
+                }
+            };
+            let mut end = Moment::now();
+            self.judge_timing(deadlines, &mut outcome, start, end);
+            if let Some(settling) = self.handler.settle(&mut self.state, &mut outcome) {
+                settling.await;
+                end = Moment::now();
+                self.resumed = end;
+            }
+
+            let (step, logged) = match outcome {
+                Ok(next) => self.succeed(next, end.since(start), end),
+                Err(failure) => (self.fail(failure, end.since(start), end), true),
+            };
+            drop(slot);
             match step {
                 Step::Rest => self.turns.rest(end),
                 Step::Continue(Duration::ZERO) => self.turns.due = Due::Now,
@@ -79,71 +99,52 @@ impl<H: Handler> Lane<H> {
                 Step::Done => return LaneEnd::Done,
                 Step::GiveUp => return LaneEnd::Dismissed,
             }
+
+            just_now = (!logged).then_some(end);
             if logged {
                 self.keep_pace_with_log().await;
             }
-            if matches!(self.turns.due, Due::Now) && end >= self.resumed + TIME_SLICE {
+            if end >= self.resumed + TIME_SLICE && matches!(self.turns.due, Due::Now) {
                 tokio::task::yield_now().await;
                 self.resumed = Moment::now();
+                just_now = Some(self.resumed);
             }
         }
     }
 
-    async fn iterate(&mut self, number: u64, slot: Option<&Slot>) -> (Outcome, Moment, Moment) {
-        (self.iteration.number, self.iteration.consecutive_failures) = (number, self.pacing.failures());
+    /// Numbers an iteration and starts its clocks, unless `max-iterations` is used up.
+    #[inline]
+    fn begin(&mut self, now: Option<Moment>) -> Option<Moment> {
         let (watch, settings) = (&*self.record.watch, &*self.turns.orders.settings);
+        let number = watch.control.next_iteration(settings.max_iterations)?;
+        (self.iteration.number, self.iteration.consecutive_failures) = (number, self.pacing.failures());
         if watch.events().wants_routine(Level::Debug) {
             watch.events().emit_in(watch.lane, number, EventKind::IterationStart);
         }
         let default_watchdog = self.handler.prepare(&mut self.state);
-        let deadlines = Deadlines { watch, lease: slot.and_then(Slot::lease) };
-        let start = Moment::now();
+        let start = now.unwrap_or_else(Moment::now);
         watch.begin(number, start, settings.watchdog.unwrap_or(default_watchdog), settings.max_iteration_time);
-
-        // Most calls finish in one poll, and never pay for a timer.
-        let outcome = {
-            let mut call = pin!(self.handler.iterate(&mut self.state, &self.iteration));
-            match poll_fn(|cx| Poll::Ready(poll_caught(call.as_mut(), cx))).await {
-                Poll::Ready(outcome) => outcome,
-                Poll::Pending => Box::pin(deadlines.enforce(call)).await,
-            }
-        };
-        watch.returned();
-        let mut end = Moment::now();
-        let outcome = match (deadlines.missed(end), outcome) {
-            // A handler that blocked its thread past a deadline has missed it, whatever it returns.
-            (Some(missed), _) => Err(missed),
-            (None, Ok(next))
-                if end < start + settings.min_iteration_time && next != Next::Done && !watch.stop_requested() =>
-            {
-                Err(too_fast(end.since(start), settings.min_iteration_time))
-            }
-            (None, outcome) => outcome,
-        };
-
-        let mut settling = pin!(self.handler.settle(&mut self.state, outcome));
-        let mut waited = false;
-        let outcome = poll_fn(|cx| {
-            let poll = settling.as_mut().poll(cx);
-            waited |= poll.is_pending();
-            poll
-        })
-        .await;
-        if waited {
-            end = Moment::now();
-            self.resumed = end;
-        }
-        (outcome, start, end)
+        Some(start)
     }
 
-    /// Records and reports an outcome. Gives the next step, and whether anything was logged.
     #[inline]
-    fn conclude(&mut self, outcome: Outcome, start: Moment, end: Moment) -> (Step, bool) {
-        let duration = end.since(start);
-        let next = match outcome {
-            Ok(next) => next,
-            Err(failure) => return (self.fail(failure, duration, end), true),
-        };
+    fn judge_timing(&self, deadlines: Deadlines<'_>, outcome: &mut Outcome, start: Moment, end: Moment) {
+        let least = self.turns.orders.settings.min_iteration_time;
+        deadlines.watch.returned();
+        // A handler that blocked its thread past a deadline has missed it, whatever it returns.
+        if let Some(missed) = deadlines.missed(end) {
+            *outcome = Err(missed);
+        } else if end < start + least
+            && outcome.as_ref().is_ok_and(|next| *next != Next::Done)
+            && !deadlines.watch.stop_requested()
+        {
+            *outcome = Err(too_fast(end.since(start), least));
+        }
+    }
+
+    /// Gives the next step, and whether the success was logged.
+    #[inline]
+    fn succeed(&mut self, next: Next, duration: Duration, end: Moment) -> (Step, bool) {
         self.record.count(None, duration, end);
         self.shared.last.succeeded();
         let watch = &self.record.watch;

@@ -21,6 +21,8 @@ pub use subscription::Events;
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use crate::outcome::{Failure, Outcome};
 
 /// The watchdog of a handler that can touch it, unless a setting says otherwise.
@@ -39,9 +41,10 @@ pub trait Handler: Send + Sync + 'static {
     /// Does one unit of work. The future is dropped when a deadline passes.
     fn iterate(&self, lane: &mut Self::Lane, iteration: &Iteration) -> impl Future<Output = Outcome> + Send;
 
-    /// Commits or cleans up after an iteration, and gives its final outcome. It is never cancelled.
-    fn settle(&self, _lane: &mut Self::Lane, outcome: Outcome) -> impl Future<Output = Outcome> + Send {
-        std::future::ready(outcome)
+    /// Commits or cleans up after an iteration, which may change its outcome. Whatever of that has to
+    /// wait is in the future, which is never cancelled.
+    fn settle<'a>(&'a self, _lane: &'a mut Self::Lane, _outcome: &'a mut Outcome) -> Option<BoxFuture<'a, ()>> {
+        None
     }
 
     /// Hears of a failure once it is logged. True wipes the lane's failures, because the code that
