@@ -1,2 +1,37 @@
-//! x
-fn main() {}
+//! Times wasm-iterate beside its peers and floors, and prints Markdown tables.
+//!
+//! Usage: `bench [SECTION…]`, with a release build of `wasm-iterate` in the same folder.
+
+mod chart;
+mod fleet;
+mod floor;
+mod io;
+mod iteration;
+mod lateness;
+mod measure;
+mod scale;
+mod throttling;
+
+const SECTIONS: [(&str, fn()); 8] = [
+    ("iteration", iteration::overhead),
+    ("compute", iteration::compute),
+    ("lateness", lateness::run),
+    ("scale", scale::run),
+    ("languages", scale::languages),
+    ("io", io::run),
+    ("fleet", fleet::run),
+    ("throttling", throttling::run),
+];
+
+fn main() {
+    harness::install_tls_provider();
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    let names = SECTIONS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
+    for (name, run) in
+        SECTIONS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    {
+        println!("\n## {name}\n\n| what | figure | compared |\n|---|---|---|");
+        run();
+    }
+}

@@ -1,0 +1,74 @@
+//! What loops cost while they wait, and how that grows.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use harness::{Host, guest, repository};
+
+use crate::measure::{best, row, scene, time, timed, wall_time};
+
+pub fn run() {
+    let scene = scene();
+    for wait in ["1h", "1s"] {
+        let mut host = scene.run(guest("empty"), &format!("--wait-time {wait}")).start();
+        host.logs("iteration-success");
+        std::thread::sleep(Duration::from_millis(500));
+        let before = wake_ups(&host);
+        std::thread::sleep(Duration::from_secs(5));
+        let rate = (wake_ups(&host) - before) as f64 / 5.0;
+        row(
+            &format!("one loop with `wait-time` {wait}"),
+            format!("{:.1} MiB", host.gauge("VmRSS") as f64 / 1024.0),
+            format!("{rate:.1} thread wake-ups a second"),
+        );
+    }
+
+    let mut alone = 0;
+    for count in [1, 100, 1000, 10_000] {
+        let loops: String = (0..count).map(|index| format!("[loops.l{index}]\n")).collect();
+        let invocation =
+            scene.loops("--listen 127.0.0.1:0", &format!("[defaults]\nplugin = EMPTY\nwait-time = '1h'\n{loops}"));
+        let (start, mut host) = (Instant::now(), invocation.start());
+        let url = format!("http://{}/metrics", host.logs("listening").text("address"));
+        (0..count).for_each(|_| drop(host.logs("iteration-success")));
+        let (started, memory) = (start.elapsed().as_secs_f64(), host.gauge("VmRSS"));
+        if count == 1 {
+            alone = memory;
+            continue;
+        }
+        let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+        let scrape = best(|| timed(|| drop(client.get(&url).send().unwrap().bytes().unwrap())));
+        let each = (memory - alone) as f64 / f64::from(count - 1);
+        row(
+            &format!("{count} loops"),
+            format!("{each:.1} KiB each"),
+            format!("all have run once after {}; a scrape takes {}", time(started), time(scrape)),
+        );
+    }
+}
+
+pub fn languages() {
+    let (scene, root) = (scene(), repository().display());
+    for (language, build) in
+        [("python", "componentize-py -d wit -w handler componentize app -o python.wasm"), ("js", "npm run build")]
+    {
+        let tools = format!("PATH={root}/target/tools/bin:{root}/tests/tools/node_modules/.bin:$PATH");
+        wall_time(scene.shell(&format!("$HOST new {language} --lang {language} && cd {language} && {tools} {build}")));
+        let run =
+            || wall_time(scene.run(format!("{language}/{language}.wasm"), "--max-iterations 1 --cache-dir cache"));
+        let cold = run();
+        row(
+            &format!("the {language} scaffold: start, one iteration and exit, cached"),
+            time(best(run)),
+            format!("{} when it is compiled first", time(cold)),
+        );
+    }
+}
+
+fn wake_ups(host: &Host) -> u64 {
+    let threads = fs::read_dir(format!("/proc/{}/task", host.process.id())).unwrap();
+    let switches = |status: String| {
+        status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse::<u64>().ok())
+    };
+    threads.filter_map(|thread| switches(fs::read_to_string(thread.ok()?.path().join("status")).ok()?)).sum()
+}
