@@ -1,6 +1,8 @@
 //! Tests that drive the real executable, a file for each feature.
 
+mod admin;
 mod enforcement;
+mod fleet;
 mod heartbeat;
 mod http;
 mod library;
@@ -9,7 +11,10 @@ mod logs;
 mod pacing;
 mod plugins;
 mod postgres;
+mod reload;
+mod scaffolds;
 mod service;
+mod shipping;
 mod state;
 mod stopping;
 mod support;

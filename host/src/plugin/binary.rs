@@ -60,7 +60,7 @@ impl Binary {
             "sign it with `minisign -Sm PLUGIN.wasm`, and keep the .minisig file beside it (also when you push it)";
         let text =
             self.signature.as_deref().with_context(|| format!("trusted-key is set, and it has no signature; {fix}"))?;
-        let signature = minisign_verify::Signature::decode(text)
+        let signature = minisign_verify::Signature::decode(text.trim_start_matches('\u{feff}'))
             .ok()
             .with_context(|| format!("its signature is damaged; {fix}"))?;
         let signed = keys.iter().any(|key| key.0.verify(&self.bytes, &signature, true).is_ok());

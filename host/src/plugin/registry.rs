@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use docker_credential::DockerCredential;
 use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -21,6 +22,7 @@ use crate::digest::digest_of;
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
+/// It holds the `.minisig` file in base64, because the client writes line breaks in a manifest unescaped.
 const SIGNATURE_ANNOTATION: &str = "wasm-iterate.signature.minisign";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -56,6 +58,8 @@ pub(super) async fn pull(reference: &Reference, cache: &Cache, show_progress: bo
         None => keep(registry.blob(layer, show_progress).await?, Some(&layer.digest)).await??,
     };
     let signature = manifest.annotations.and_then(|mut annotations| annotations.remove(SIGNATURE_ANNOTATION));
+    let signature =
+        signature.map(|text| String::from_utf8_lossy(&BASE64_STANDARD.decode(text).unwrap_or_default()).into_owned());
     Ok(tokio::task::spawn_blocking(|| Binary::new(bytes, signature)).await?)
 }
 
@@ -75,7 +79,10 @@ pub async fn push(reference: &Reference, binary: &Binary, code: &Code) -> anyhow
     }
     let config = Config::new(config.to_string().into_bytes(), CONFIG_TYPE.into(), None);
     let layers = [ImageLayer::new(binary.bytes.clone(), LAYER_TYPE.into(), None)];
-    let annotations = binary.signature.clone().map(|signature| [(SIGNATURE_ANNOTATION.to_owned(), signature)].into());
+    let annotations = binary
+        .signature
+        .clone()
+        .map(|signature| [(SIGNATURE_ANNOTATION.to_owned(), BASE64_STANDARD.encode(signature))].into());
     let manifest = OciImageManifest {
         media_type: Some(OCI_IMAGE_MEDIA_TYPE.into()),
         ..OciImageManifest::build(&layers, &config, annotations)

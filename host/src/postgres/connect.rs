@@ -73,7 +73,10 @@ impl Server {
     async fn open(&self) -> anyhow::Result<(Box<dyn Socket>, Option<ChannelBinding>)> {
         let name = match &self.host {
             Host::Unix(folder) => {
-                return Ok((Box::new(UnixStream::connect(folder.join(format!(".s.PGSQL.{}", self.port))).await?), None));
+                return Ok((
+                    Box::new(UnixStream::connect(folder.join(format!(".s.PGSQL.{}", self.port))).await?),
+                    None,
+                ));
             }
             Host::Tcp(name) => name,
         };

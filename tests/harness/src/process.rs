@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -16,6 +16,7 @@ pub struct Process {
     lines: Receiver<String>,
     /// How to end it, if it still runs when it is dropped.
     pub farewell: Signal,
+    pub patience: Duration,
     /// The lines that have been waited through.
     pub seen: Vec<String>,
 }
@@ -32,7 +33,7 @@ impl Process {
         std::thread::spawn(move || {
             BufReader::new(reader).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        Self { child, lines, farewell: Signal::KILL, seen: Vec::new() }
+        Self { child, lines, farewell: Signal::KILL, patience: PATIENCE, seen: Vec::new() }
     }
 
     pub fn id(&self) -> u32 {
@@ -46,7 +47,7 @@ impl Process {
     /// The next line that `pick` makes something of, or `None` once the output has ended.
     #[track_caller]
     pub fn find<T>(&mut self, mut pick: impl FnMut(&str) -> Option<T>) -> Option<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.patience;
         loop {
             let line = match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) if Instant::now() < deadline => line,

@@ -140,9 +140,12 @@ impl Link {
                     (PushKind::Message, [Value::BulkString(channel), _]) if channel == pauses_channel.as_bytes() => {
                         pauses_changed.notify_one()
                     }
-                    (PushKind::Message, [_, Value::BulkString(id)]) => {
-                        drop(self.gates.lock().get(&*String::from_utf8_lossy(id)).inspect(|wake| wake.notify_one()))
-                    }
+                    (PushKind::Message, [_, Value::BulkString(id)]) => self
+                        .gates
+                        .lock()
+                        .get(&*String::from_utf8_lossy(id))
+                        .into_iter()
+                        .for_each(|wake| wake.notify_one()),
                     (PushKind::Disconnection, _) if single => break,
                     _ => {}
                 }

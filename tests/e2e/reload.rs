@@ -1,0 +1,173 @@
+//! Hot reload and rollback.
+
+use std::fs;
+use std::io::Write;
+
+use harness::{Host, Scene, Signal, guest};
+
+use crate::support::{listening, module, scene};
+
+/// A plugin that prints `name`, which has two letters, and then does `body`.
+fn version(name: &str, body: &str) -> Vec<u8> {
+    wat::parse_str(module(&format!("(call $print) {body}")).replace("hi\"", &format!("{name}\""))).unwrap()
+}
+
+fn running_v1(scene: &Scene, flags: &str) -> Host {
+    scene.write("p.wasm", version("v1", ""));
+    let mut host = scene.run("p.wasm", &format!("--wait-time 20ms {flags}")).start();
+    host.says("v1");
+    host
+}
+
+#[test]
+fn watch_sees_every_way_of_replacing_a_file_and_loads_each_version_once() {
+    let scene = scene();
+    let (mut host, path) = (running_v1(&scene, "--watch"), scene.path("p.wasm"));
+    scene.write("p.wasm", version("v2", ""));
+    host.says("v2");
+
+    fs::remove_file(&path).unwrap();
+    host.logs("reload-rejected");
+    fs::write(&path, version("v3", "")).unwrap();
+    host.says("v3");
+
+    let (bytes, modified) = (version("v4", ""), path.metadata().unwrap().modified().unwrap());
+    let mut file = fs::File::create(&path).unwrap();
+    file.write_all(&bytes[..40]).unwrap();
+    host.logs("reload-rejected");
+    host.says("v3");
+    file.write_all(&bytes[40..]).unwrap();
+    file.set_modified(modified).unwrap();
+    host.says("v4");
+
+    // Kubernetes swaps a link to a folder.
+    scene.write("a/p.wasm", version("v5", ""));
+    scene.write("b/p.wasm", version("v6", ""));
+    scene.shell("ln -s a data && ln -s data/p.wasm link && mv link p.wasm").exits(0);
+    host.says("v5");
+    scene.shell("ln -s b link && mv -T link data && touch b/p.wasm").exits(0);
+    host.says("v6");
+
+    let log = host.drain();
+    let numbers: Vec<_> =
+        log.all("iteration-success").iter().map(|record| record.number("iteration") as usize).collect();
+    assert_eq!((log.all("reloaded").len(), numbers), (5, (1..=log.outcomes().len()).collect()));
+}
+
+#[test]
+fn a_running_iteration_finishes_on_the_old_code_and_state_carries_over() {
+    let scene = scene();
+    scene.write("flags/keep", "");
+    let mut bytes = fs::read(guest("puppet")).unwrap();
+    scene.write("p.wasm", &bytes);
+    let mut host = scene
+        .run("p.wasm", "--dir flags --max-iterations 3")
+        .args(&["--", "@2 say inside", "@2 file.await flags/go", "calls", "state.bump n", "state.get n"])
+        .start();
+    host.says("inside");
+    bytes.extend(b"\0\x02\x01x");
+    scene.write("p.wasm", &bytes);
+    host.signal(Signal::HUP);
+    host.logs("reloaded");
+    scene.write("flags/go", "");
+    assert_eq!(host.exits(0).output(), ["1", "1", "inside", "2", "2", "1", "3"]);
+}
+
+#[test]
+fn a_version_that_traps_is_rolled_back_and_retried_only_when_an_operator_asks() {
+    let scene = scene();
+    let mut host = running_v1(&scene, "--watch");
+    scene.write("p.wasm", version("v2", "unreachable"));
+    let digest = host.logs("rolled-back")["digest"].clone();
+    scene.write("p.wasm", version("v2", "unreachable"));
+    (0..50).for_each(|_| drop(host.says("v1")));
+    assert_eq!(host.log().all("iteration-failure").len(), 3);
+    host.signal(Signal::HUP);
+    host.logs("rolled-back");
+    assert_eq!(host.drain().all("started")[0]["digest"], digest);
+}
+
+#[test]
+fn a_version_that_would_give_up_is_rolled_back_on_every_lane_unless_rollback_is_off() {
+    for (flags, event) in [("--concurrency 8", "rolled-back"), ("--rollback=false", "gave-up")] {
+        let scene = scene();
+        let mut host = running_v1(&scene, &format!("--max-failures 1 {flags}"));
+        scene.write("p.wasm", version("v2", "(call $exit (i32.const 1))"));
+        host.signal(Signal::HUP);
+        host.logs(event);
+        if event == "rolled-back" {
+            (0..40).for_each(|_| drop(host.says("v1")));
+            assert_eq!(host.drain().all("rolled-back").len(), 1);
+        }
+    }
+}
+
+#[test]
+fn three_successes_make_a_version_the_one_to_go_back_to() {
+    let scene = scene();
+    let mut host = running_v1(&scene, "--max-failures 4");
+    scene.write("p.wasm", version("v2", ""));
+    host.signal(Signal::HUP);
+    (0..4).for_each(|_| drop(host.says("v2")));
+    scene.write("p.wasm", version("v3", "unreachable"));
+    host.signal(Signal::HUP);
+    host.logs("rolled-back");
+    assert_eq!(host.logs("output")["message"], "v2");
+}
+
+#[test]
+fn loops_are_added_removed_and_changed_and_the_rest_are_left_alone() {
+    let scene = scene();
+    let common = "[defaults]\nplugin = PUPPET\nwait-time = '20ms'\n[loops.same]\nargs = ['calls']\n";
+    let (mut host, api) = listening(
+        &scene,
+        "--watch",
+        &format!("{common}[loops.gone]\nargs = ['until-stop']\n[loops.slow]\nwait-time = '1h'\n[loops.wider]"),
+    );
+    api.until("gone", "running");
+    api.until("slow", "waiting");
+    scene.write_loops(&format!(
+        "{common}[loops.new]\n[loops.slow]\nwait-time = '2h'\n[loops.wider]\nconcurrency = 3\nlimit = 2"
+    ));
+    host.logs_for("gone", "stopped");
+    host.until(|record| record["loop"] == "wider" && record["lane"] == 2);
+    host.logs_for("new", "iteration-success");
+
+    scene.write_loops(&format!("{common}[loops.typo]\nwait-tim = 1"));
+    assert!(host.logs("reload-rejected").text("message").contains("loops.toml:7"));
+    scene.write("bad.wasm", "no");
+    scene.write_loops(&format!("{common}[loops.bad]\nplugin = 'bad.wasm'"));
+    host.logs("reload-rejected");
+    assert_eq!(api.get("/api/loops").as_array().unwrap().len(), 4);
+
+    let log = host.drain();
+    let of = |name: &str, event| log.all(event).into_iter().filter(|record| record["loop"] == name).collect::<Vec<_>>();
+    assert!(
+        of("same", "reloaded").is_empty()
+            && of("same", "output").iter().all(|line| line.text("message").parse() == Ok(line.number("iteration")))
+    );
+    assert_eq!(
+        [of("slow", "reloaded").len(), of("slow", "iteration-success").len(), of("gone", "iteration-success").len()],
+        [1, 1, 1]
+    );
+    log.omits("iteration-failure");
+}
+
+#[test]
+fn hundreds_of_reloads_leave_memory_and_open_files_level() {
+    let scene = scene();
+    let mut host = running_v1(&scene, "--wait-time 1ms");
+    let mut reload = |times: usize| {
+        for name in ["v2", "v3"].into_iter().cycle().take(times) {
+            scene.write("p.wasm", version(name, ""));
+            host.signal(Signal::HUP);
+            host.says(name);
+        }
+        (host.gauge("VmRSS"), host.open_files(), host.gauge("Threads"))
+    };
+    let (before, after) = (reload(50), reload(500));
+    assert!(
+        after.0 < before.0 + 4096 && after.1 <= before.1 + 2 && after.2 <= before.2 + 4,
+        "{before:?} became {after:?}"
+    );
+}

@@ -1,0 +1,172 @@
+//! Registries and signatures.
+
+use std::process::Command;
+
+use harness::{Process, Scene, Signal, Web, free_port, guest, output};
+
+use crate::support::{module, scene, wat};
+
+struct Registry {
+    server: Option<Process>,
+    address: String,
+}
+
+impl Registry {
+    fn start(scene: &Scene, more_config: &str) -> Self {
+        let address = format!("127.0.0.1:{}", free_port());
+        scene.write("registry.yml", format!("version: 0.1\nstorage: {{ filesystem: {{ rootdirectory: {:?} }} }}\nhttp: {{ addr: '{address}' }}\n{more_config}", scene.path("registry")));
+        let mut server = Process::spawn(scene.program("docker-registry").args(["serve", "registry.yml"]));
+        server.says("listening on");
+        Self { server: Some(server), address }
+    }
+
+    fn tag(&self) -> String {
+        format!("oci://{}/team/job:stable", self.address)
+    }
+}
+
+/// Makes a key pair, and gives the public key.
+fn new_key(scene: &Scene, name: &str) -> String {
+    scene.shell(&format!("minisign -G -W -p {name}.pub -s {name}.key")).exits(0);
+    scene.read(&format!("{name}.pub")).lines().nth(1).unwrap().to_owned()
+}
+
+fn sign(scene: &Scene, key: &str) {
+    scene.shell(&format!("minisign -S -s {key}.key -m p.wasm")).exits(0);
+}
+
+#[test]
+fn a_pushed_plugin_runs_by_tag_and_from_the_cache_by_digest() {
+    let scene = scene();
+    let mut registry = Registry::start(&scene, "");
+    let pinned = scene.command(&format!("push {} {}", guest("empty").display(), registry.tag())).exits(0).text;
+    assert_eq!(
+        scene.run(registry.tag(), "--max-iterations 1 --cache-dir cache").exits(0).all("stopped")[0]["loop"],
+        "job"
+    );
+
+    harness::install_tls_provider();
+    let request = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .build()
+        .unwrap()
+        .get(format!("http://{}/v2/team/job/manifests/stable", registry.address));
+    let manifest: serde_json::Value =
+        request.header("accept", "application/vnd.oci.image.manifest.v1+json").send().unwrap().json().unwrap();
+    assert_eq!(
+        [&manifest["config"]["mediaType"], &manifest["layers"][0]["mediaType"]],
+        ["application/vnd.wasm.config.v0+json", "application/wasm"]
+    );
+
+    let layer = &manifest["layers"][0]["digest"].as_str().unwrap()["sha256:".len()..];
+    let blob = format!("registry/docker/registry/v2/blobs/sha256/{}/{layer}/data", &layer[..2]);
+    scene.write(&blob, std::fs::read(scene.path(&blob)).unwrap().iter().map(|byte| !byte).collect::<Vec<_>>());
+    scene.run(&pinned, "--cache-dir cold").exits(2).mentions("digest");
+
+    registry.server = None;
+    scene.run(&pinned, "--max-iterations 1 --cache-dir cache").exits(0);
+    scene.run(registry.tag(), "--cache-dir cache").exits(2).mentions("registry");
+    scene.write("junk.wasm", "junk");
+    scene.command(&format!("push junk.wasm {}", registry.tag())).exits(2).mentions("not a WebAssembly");
+}
+
+#[test]
+fn dockers_credentials_open_a_registry_with_a_password() {
+    let scene = scene();
+    scene.write("passwords", output(Command::new("htpasswd").args(["-Bbn", "me", "hunter2"])));
+    let registry = Registry::start(&scene, "auth: { htpasswd: { realm: test, path: passwords } }");
+    let push = || {
+        scene
+            .command(&format!("push {} {}", guest("empty").display(), registry.tag()))
+            .env("DOCKER_CONFIG", scene.path("docker"))
+    };
+    push().exits(1).mentions("docker login");
+    scene.write(
+        "docker/config.json",
+        format!(r#"{{"auths": {{"{}": {{"auth": "bWU6aHVudGVyMg=="}}}}}}"#, registry.address),
+    );
+    push().exits(0);
+    scene
+        .run(registry.tag(), "--max-iterations 1")
+        .env("DOCKER_CONFIG", scene.path("docker"))
+        .exits(0)
+        .omits("hunter2");
+    scene.run(registry.tag(), "").env("DOCKER_CONFIG", scene.path("none")).exits(2).mentions("docker login");
+}
+
+#[test]
+fn a_registrys_token_service_is_used() {
+    let (scene, web) = (scene(), Web::start());
+    scene.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=tokens -keyout token.key -out token.crt").exits(0);
+    let claims = r#"{"iss":"test","aud":"test","exp":9999999999,"access":[{"type":"repository","name":"team/job","actions":["pull","push"]}]}"#;
+    let jwt = r#"url() { base64 -w0 | tr '+/' '-_' | tr -d =; }
+        body=$(printf '{"alg":"RS256","x5c":["%s"]}' "$(openssl x509 -in token.crt -outform der | base64 -w0)" | url).$(printf %s "$CLAIMS" | url)
+        echo "$body.$(printf %s "$body" | openssl dgst -sha256 -sign token.key | url)""#;
+    let token = scene.shell(jwt).env("CLAIMS", claims).exits(0).text;
+    for scope in ["pull", "pull%2Cpush"].repeat(5) {
+        web.answer(
+            &format!("/token?scope=repository%3Ateam%2Fjob%3A{scope}&service=test"),
+            200,
+            &[],
+            &format!(r#"{{"token": "{token}"}}"#),
+        );
+    }
+    let registry = Registry::start(
+        &scene,
+        &format!(
+            "auth: {{ token: {{ realm: '{}/token', service: test, issuer: test, rootcertbundle: token.crt }} }}",
+            web.url
+        ),
+    );
+    scene.command(&format!("push {} {}", guest("empty").display(), registry.tag())).exits(0);
+    scene.run(registry.tag(), "--max-iterations 1").exits(0);
+}
+
+#[test]
+fn watch_follows_a_tag_and_checks_each_versions_signature() {
+    let scene = scene();
+    let (registry, key) = (Registry::start(&scene, ""), new_key(&scene, "mine"));
+    let push = || drop(scene.command(&format!("push p.wasm {}", registry.tag())).exits(0));
+    wat(&scene, "p.wasm", &module(""));
+    sign(&scene, "mine");
+    push();
+    let mut host = scene
+        .run(registry.tag(), &format!("--watch --registry-poll-interval 200ms --wait-time 20ms --trusted-key {key}"))
+        .start();
+    host.logs("iteration-success");
+    wat(&scene, "p.wasm", &module("(call $print)"));
+    push();
+    assert!(host.logs("reload-rejected").text("message").contains("signature"));
+    sign(&scene, "mine");
+    push();
+    host.logs("output");
+}
+
+#[test]
+fn with_a_trusted_key_only_signed_files_load() {
+    let scene = scene();
+    let [mine, spare, _] = ["mine", "spare", "theirs"].map(|name| new_key(&scene, name));
+    let run = |flags: &str| scene.run("p.wasm", &format!("--trusted-key {spare} --trusted-key {flags}"));
+    wat(&scene, "p.wasm", &module(""));
+    run(&mine).exits(2).mentions("no signature").mentions("minisign -Sm");
+    sign(&scene, "theirs");
+    run(&mine).exits(2).mentions("not by a trusted-key");
+    sign(&scene, "mine");
+    scene.write("p.wasm.minisig", format!("\u{feff}{}", scene.read("p.wasm.minisig").replace('\n', "\r\n")));
+
+    let mut host = run("mine.pub --wait-time 20ms").start();
+    host.logs("iteration-success");
+    wat(&scene, "p.wasm", &module("(call $print)"));
+    host.signal(Signal::HUP);
+    host.logs("reload-rejected");
+    sign(&scene, "mine");
+    host.signal(Signal::HUP);
+    host.logs("output");
+}
+
+#[test]
+fn a_plugin_built_from_the_first_published_wit_still_runs() {
+    let (scene, postgres) = (scene(), harness::Postgres::start());
+    let log = scene.run(guest("wit-0-1-0"), &format!("--postgres {}", postgres.url())).exits(0);
+    assert_eq!(log.mentions("every import answered").outcomes(), ["success"]);
+}
