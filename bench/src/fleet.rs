@@ -57,7 +57,7 @@ pub fn run() {
 fn observe(redis: &Redis, hosts: &mut [Host]) -> (f64, f64) {
     hosts.iter_mut().for_each(|host| drop(host.logs("iteration-success")));
     redis.run::<()>("CONFIG RESETSTAT");
-    let from = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    let from = harness::now();
     std::thread::sleep(Duration::from_secs(5));
     (from, scripts(redis).0 / 5.0)
 }

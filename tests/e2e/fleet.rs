@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use harness::{Authority, Host, Invocation, Log, Postgres, Redis, Scene, Signal, guest};
 
-use crate::support::{listening, scene};
+use crate::support::{listening, peak, scene};
 
 /// Marks an iteration's start and end with the guest's own clock.
 const TIMED: [&str; 3] = ["clock enter {i}", "sleep 20", "clock leave {i}"];
@@ -38,34 +38,6 @@ on_both_back_ends!(
     at_limit_1_a_spent_budget_waits_for_the_next_window,
 );
 
-/// The most iterations that ran at once. One that was stopped counts until the host said so, and one
-/// whose host was killed, for no time at all.
-fn peak(logs: &[Log]) -> i32 {
-    let mut changes = Vec::new();
-    for log in logs {
-        let mark = |word: &str, iteration: &serde_json::Value| {
-            let prefix = format!("{word} {iteration} ");
-            log.output()
-                .into_iter()
-                .find_map(|line| line.strip_prefix(&prefix)?.parse::<f64>().ok())
-                .map(|micros| micros / 1e6)
-        };
-        for entered in log.all("output").into_iter().filter(|record| record.text("message").starts_with("enter")) {
-            let number = &entered["iteration"];
-            let stopped = || {
-                log.all("iteration-failure")
-                    .into_iter()
-                    .find(|record| record["iteration"] == *number)
-                    .map(|record| record.time())
-            };
-            let start = mark("enter", number).unwrap();
-            changes.extend([(start, 1), (mark("leave", number).or_else(stopped).unwrap_or(start + 1e-6), -1)]);
-        }
-    }
-    changes.sort_by(|a, b| a.partial_cmp(b).unwrap());
-    changes.iter().scan(0, |running, (_, change)| Some(*running + change).inspect(|now| *running = *now)).max().unwrap()
-}
-
 fn start(hosts: usize, invocation: impl Fn() -> Invocation) -> Vec<Host> {
     (0..hosts).map(|_| invocation().start()).collect()
 }
@@ -75,12 +47,8 @@ fn drain(hosts: Vec<Host>) -> Vec<Log> {
     hosts.into_iter().map(|host| host.exits(0)).collect()
 }
 
-/// Waits until each host has succeeded after this moment.
 fn all_go_on(hosts: &mut [Host]) {
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
-    for host in hosts {
-        host.until(|record| record.is("iteration-success") && record.time() - record.number("duration_ms") / 1e3 > now);
-    }
+    hosts.iter_mut().for_each(|host| host.succeeds_anew("puppet"));
 }
 
 fn fifty_lanes_share_three_slots_and_none_starves(scene: &Scene, fleet: &str, hosts: usize) {
@@ -179,7 +147,7 @@ fn the_slot_of_a_killed_host_goes_to_another_after_its_lease() {
     let mut second = holding();
     second.logs("started");
     first.kill();
-    let killed = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    let killed = harness::now();
     assert!(second.says("inside").time() > killed);
 }
 
@@ -292,7 +260,7 @@ fn hosts_whose_clocks_differ_make_one_run_for_each_scheduled_time() {
     let library = "$(ls /usr/lib/*/faketime/libfaketimeMT.so.1)";
     let mut slow =
         scene.shell(&format!("FAKETIME=-2s FAKETIME_DONT_FAKE_MONOTONIC=1 LD_PRELOAD={library} exec {run}")).start();
-    let behind = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64() - slow.logs("started").time();
+    let behind = harness::now() - slow.logs("started").time();
     let mut fast = scene.shell(&format!("exec {run}")).start();
     (0..4).for_each(|_| drop(fast.logs("iteration-success")));
     let first = fast.drain();

@@ -72,7 +72,7 @@ pub async fn resolve(reference: &Reference) -> anyhow::Result<String> {
 /// Publishes a plugin with its signature, and gives the digest that pins it.
 pub async fn push(reference: &Reference, binary: &Binary, code: &Code) -> anyhow::Result<String> {
     let registry = Registry::new(reference).await?;
-    let mut config = json!({ "architecture": "wasm", "os": "wasip1", "layerDigests": [binary.digest] });
+    let mut config = json!({ "created": jiff::Timestamp::now(), "architecture": "wasm", "os": "wasip1", "layerDigests": [binary.digest] });
     if code.kind != Kind::Module {
         config["os"] = "wasip2".into();
         config["component"] = json!({ "exports": code.exports, "imports": code.imports });

@@ -51,6 +51,13 @@ impl Host {
         self.until(|record| record.text("message").contains(text))
     }
 
+    /// Waits for a success of this loop that starts from now on.
+    #[track_caller]
+    pub fn succeeds_anew(&mut self, name: &str) {
+        let now = crate::now();
+        self.until(|record| record.is("iteration-success") && record["loop"] == name && record.time() - record.number("duration_ms") / 1e3 > now);
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process.signal(signal);
     }

@@ -27,6 +27,11 @@ pub use crate::web::{Hit, Web};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Seconds since 1970, as [`Record::time`] gives them.
+pub fn now() -> f64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
 /// Asks until `check` gives something, for a condition that sends no event.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {

@@ -1,0 +1,108 @@
+//! Seeded chaos. These run for seconds, or under `make soak` for as long as `SOAK_MINUTES` says.
+
+use std::time::{Duration, Instant};
+
+use harness::{Host, Log, Postgres, Redis, Signal};
+
+use crate::support::{peak, scene};
+
+const LOOPS: &str = r#"
+lease = "1s"
+[defaults]
+plugin = PUPPET
+max-failures = 0
+wait-time = "300ms"
+wait-time-after-fail = 0
+watchdog = "50ms"
+[loops.spins]
+args = ["spin"]
+[loops.sleeps]
+args = ["sleep 3600000"]
+[loops.panics]
+args = ["panic on purpose"]
+[loops.floods]
+args = ["*99999999 print flood"]
+[loops.leaks]
+args = ["allocate 3"]
+max-memory = "16MiB"
+[loops.limited]
+args = ["clock enter {i}", "sleep 40", "clock leave {i}"]
+wait-time = 0
+concurrency = 3
+limit = 2
+watchdog = "1m"
+max-failures = 1
+[loops.counts]
+args = ["state.bump n"]
+wait-time = "30ms"
+watchdog = "1m"
+max-failures = 1
+"#;
+
+fn minutes() -> Option<u32> {
+    std::env::var("SOAK_MINUTES").ok().map(|minutes| minutes.parse().unwrap())
+}
+
+#[test]
+fn healthy_loops_come_through_reloads_kills_and_restarts() {
+    let (scene, mut redis, mut postgres, mut random) = (scene(), Redis::start(), Postgres::start(), fastrand::Rng::with_seed(8));
+    let store = format!("--state-store {}", postgres.url());
+    let flags = format!("--redis {} {store}", redis.url());
+    let new_host = || {
+        let mut host = scene.loops(&flags, LOOPS).start();
+        host.logs("started");
+        host
+    };
+    let (mut hosts, mut logs) = ([new_host(), new_host()], Vec::new());
+    let (start, mut rounds) = (Instant::now(), 0);
+    while rounds < 12 || start.elapsed() < minutes().unwrap_or(0) * Duration::from_mins(1) {
+        match (random.usize(..2), rounds % 4) {
+            (victim, 0) => logs.push(healthy_part(std::mem::replace(&mut hosts[victim], new_host()).kill())),
+            (chosen, 1) => {
+                scene.write_loops(&LOOPS.replace("concurrency = 3", &format!("concurrency = {}", random.u32(2..6))));
+                hosts[chosen].signal(Signal::HUP);
+            }
+            (_, 2) => redis.restart(),
+            _ => {
+                postgres.halt();
+                postgres.resume();
+            }
+        }
+        for name in ["limited", "counts"] {
+            hosts.iter_mut().for_each(|host| host.succeeds_anew(name));
+        }
+        std::thread::sleep(Duration::from_millis(random.u64(..500)));
+        rounds += 1;
+    }
+    logs.extend(hosts.map(Host::drain).map(healthy_part));
+
+    let outcomes: Vec<_> = logs.iter().flat_map(Log::outcomes).collect();
+    assert!(outcomes.iter().all(|outcome| ["success", "conflict", "unavailable", "lease-lost"].contains(outcome)));
+    assert_eq!(peak(&logs), 2);
+    let acknowledged = logs.iter().flat_map(|log| log.all("iteration-success")).filter(|record| record["loop"] == "counts").count();
+    let stored: usize = scene.command(&format!("state get counts n {store}")).exits(0).text.parse().unwrap();
+    // A commit can land without being acknowledged when its host or its server goes down.
+    assert!((acknowledged..=acknowledged + 2 * rounds).contains(&stored), "{stored} stored, {acknowledged} acknowledged");
+    println!("{rounds} upsets, {} healthy iterations, {acknowledged} acknowledged commits", outcomes.len());
+}
+
+fn healthy_part(mut log: Log) -> Log {
+    log.records.retain(|record| matches!(record.text("loop"), "limited" | "counts"));
+    Log { text: String::new(), ..log }
+}
+
+#[test]
+fn kills_leave_memory_threads_and_descriptors_level() {
+    let (scene, kills) = (scene(), if minutes().is_some() { 100_000 } else { 3000 });
+    scene.write("files/a", "");
+    let toml = "[defaults]\nplugin = PUPPET\nmax-failures = 0\nwait-time = 0\nwait-time-after-fail = 0\nwatchdog = '5ms'\ndir = ['files']\n\
+                [loops.sleeps]\nconcurrency = 8\nargs = ['sleep 3600000']\n[loops.spins]\nargs = ['spin']";
+    let mut host = scene.loops("", toml).start();
+    let mut after = |kills| {
+        (0..kills).for_each(|_| drop(host.logs("iteration-failure")));
+        (host.gauge("VmRSS"), host.gauge("Threads"), host.open_files())
+    };
+    let (before, after) = (after(1000), after(kills));
+    assert!(after.0 < before.0 + 8192 && after.1 <= before.1 + 1 && after.2 <= before.2 + 9, "{before:?} became {after:?}");
+    println!("over {kills} kills, KiB, threads and descriptors went from {before:?} to {after:?}");
+}
