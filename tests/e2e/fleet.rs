@@ -357,3 +357,16 @@ fn works_with_a_password_and_tls() {
         |_| (),
     );
 }
+
+#[test]
+fn losing_any_one_key_is_noticed_and_mended() {
+    let (scene, redis) = (scene(), Redis::start());
+    let mut hosts = start(2, || scene.puppet(&format!("{} --limit 1 --concurrency 3", on(&redis.url())), &TIMED));
+    for part in ["hosts", "expiry", "queue", "loop"] {
+        all_go_on(&mut hosts);
+        assert!(redis.run::<bool>(&format!("DEL wasm-iterate:{{wasm-iterate/puppet}}:{part}")));
+        hosts[0].says("emptied or replaced");
+    }
+    all_go_on(&mut hosts);
+    assert_eq!(peak(&drain(hosts)), 1);
+}

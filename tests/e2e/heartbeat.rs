@@ -65,3 +65,15 @@ fn a_monitor_that_hangs_holds_up_neither_the_loop_nor_the_exit() {
         .exits(0);
     assert_eq!((log.outcomes().len(), targets(&web).len()), (200, 1));
 }
+
+#[test]
+fn giving_up_overtakes_a_success_that_is_still_being_sent() {
+    let (scene, web) = (scene(), Web::start());
+    scene.write("flags/keep", "");
+    let flags = format!("--heartbeat-url {0}/silent --heartbeat-fail-url {0}/fail --dir flags", web.url);
+    let host = scene.puppet(&flags, &["@1 now", "file.await flags/go", "fatal no"]).start();
+    web.hit("/silent");
+    scene.write("flags/go", "");
+    host.exits(1);
+    assert_eq!(targets(&web), ["/fail"]);
+}

@@ -135,3 +135,27 @@ async fn settings_that_cannot_work_are_refused() {
     let error = host().native(quick().concurrency(0), |_| async { Ok(Next::Done) }).err().unwrap();
     assert!(error.to_string().starts_with("concurrency"));
 }
+
+#[tokio::test]
+async fn a_resume_while_other_lanes_are_finishing_is_not_lost() {
+    let (sender, mut stopping) = mpsc::unbounded_channel();
+    let leave = Arc::new(Notify::new());
+    let gate = leave.clone();
+    let new_loop = host().native(quick().concurrency(2), move |iteration| {
+        let (sender, gate) = (sender.clone(), gate.clone());
+        async move {
+            sender.send(iteration.number()).unwrap();
+            match iteration.number() {
+                1 => gate.notified().await,
+                2 => return Err(Failure::fatal("no")),
+                _ => {}
+            }
+            Ok(Next::Done)
+        }
+    });
+    let running = new_loop.unwrap().start();
+    assert_eq!([stopping.recv().await, stopping.recv().await], [Some(1), Some(2)]);
+    running.resume();
+    leave.notify_one();
+    assert_eq!(tokio::time::timeout(harness::PATIENCE, stopping.recv()).await, Ok(Some(3)));
+}

@@ -10,19 +10,34 @@ use crate::support::scene;
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| repository().join(name)));
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "md")).map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+    paths
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
+        .collect()
 }
 
 fn blocks(language: &str) -> Vec<String> {
-    let of_page = |(_, text): (_, String)| text.split("```").skip(1).step_by(2).filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect::<Vec<_>>();
+    let of_page = |(_, text): (_, String)| {
+        text.split("```")
+            .skip(1)
+            .step_by(2)
+            .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
+            .collect::<Vec<_>>()
+    };
     pages().into_iter().flat_map(of_page).collect()
 }
 
 #[test]
 fn every_link_leads_somewhere() {
     for (path, text) in pages() {
-        let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()).filter(|target| !target.contains("://"));
-        targets.for_each(|target| assert!(path.with_file_name(target).exists() || target.is_empty(), "{path:?} links to {target}"));
+        let targets = text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split([')', '#']).next())
+            .filter(|target| !target.contains("://"));
+        targets.for_each(|target| {
+            assert!(path.with_file_name(target).exists() || target.is_empty(), "{path:?} links to {target}")
+        });
     }
 }
 
@@ -30,7 +45,9 @@ fn every_link_leads_somewhere() {
 fn every_toml_example_passes_check() {
     let manifest = include_str!("../../deploy/kubernetes.yml");
     let in_manifest = manifest.split("loops.toml: |").nth(1).unwrap().split("---").next().unwrap();
-    let in_manifest = in_manifest.replace("/run/secrets/wasm-iterate/", "").replace("oci://registry.example.com/loops/sql-job:stable", "sql-job.wasm");
+    let in_manifest = in_manifest
+        .replace("/run/secrets/wasm-iterate/", "")
+        .replace("oci://registry.example.com/loops/sql-job:stable", "sql-job.wasm");
     let examples = blocks("toml");
     assert!(examples.len() >= 3);
     for example in examples.into_iter().chain([in_manifest]) {
@@ -38,9 +55,15 @@ fn every_toml_example_passes_check() {
         for plugin in example.split('"').filter(|part| part.ends_with(".wasm")) {
             scene.write(plugin, fs::read(guest("empty")).unwrap());
         }
-        [("redis-url", "redis://localhost"), ("database-url", "postgres://localhost"), ("token", "x")].into_iter().for_each(|(name, value)| scene.write(name, value));
+        [("redis-url", "redis://localhost"), ("database-url", "postgres://localhost"), ("token", "x")]
+            .into_iter()
+            .for_each(|(name, value)| scene.write(name, value));
         scene.write("loops.toml", &example);
-        scene.command("check loops.toml").env("DATABASE_URL", "postgres://localhost").env("HEARTBEAT_URL", "http://localhost").exits(0);
+        scene
+            .command("check loops.toml")
+            .env("DATABASE_URL", "postgres://localhost")
+            .env("HEARTBEAT_URL", "http://localhost")
+            .exits(0);
     }
 }
 
@@ -48,7 +71,10 @@ fn every_toml_example_passes_check() {
 #[test]
 fn every_command_line_parses() {
     let (scene, text) = (scene(), blocks("sh").concat().replace("\\\n", ""));
-    let commands: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("wasm-iterate ")?.split(" #").next()?.split(" -- ").next()).collect();
+    let commands: Vec<_> = text
+        .lines()
+        .filter_map(|line| line.strip_prefix("wasm-iterate ")?.split(" #").next()?.split(" -- ").next())
+        .collect();
     assert!(commands.len() >= 10);
     for command in commands {
         scene.shell(&format!("$HOST {command} --help")).exits(0);
@@ -64,7 +90,10 @@ fn every_rust_handler_builds_and_the_first_one_runs() {
     handlers.sort_by_key(|handler| first.contains(handler));
     for handler in handlers {
         scene.write("manual/src/lib.rs", handler);
-        let mut build = scene.shell("cd manual && cargo build --quiet --release --target wasm32-wasip2").env("CARGO_TARGET_DIR", &target).start();
+        let mut build = scene
+            .shell("cd manual && cargo build --quiet --release --target wasm32-wasip2")
+            .env("CARGO_TARGET_DIR", &target)
+            .start();
         build.process.patience *= 10;
         build.exits(0).omits("warning");
     }

@@ -179,3 +179,26 @@ fn tls_follows_sslmode() {
         assert!(log.omits(Postgres::PASSWORD).output()[0].contains(expected), "{options}: {}", log.text);
     }
 }
+
+#[test]
+fn a_killed_iterations_session_is_not_inherited() {
+    let postgres = Postgres::start();
+    let script = [
+        "@1 sql.quiet select pg_advisory_lock(1), set_config('work_mem', '77kB', false)",
+        "@1 spin",
+        "sql.query show work_mem",
+    ];
+    let scene = scene();
+    let mut host =
+        client(&scene, &postgres.url(), "--watchdog 1s --wait-time 1h --wait-time-after-fail 1ms", &script).start();
+    assert!(!host.logs("output").text("message").contains("77kB"));
+    postgres.connect().until("select count(*) from pg_locks where locktype = 'advisory'", "0");
+}
+
+#[test]
+fn a_transaction_left_open_after_recovering_from_an_error_fails_the_iteration() {
+    let postgres = Postgres::start();
+    client(&scene(), &postgres.url(), "--max-iterations 1", &["sql.drop savepoint a; select 1 / 0; rollback to a"])
+        .exits(1)
+        .mentions("left open");
+}

@@ -171,3 +171,64 @@ fn hundreds_of_reloads_leave_memory_and_open_files_level() {
         "{before:?} became {after:?}"
     );
 }
+
+#[test]
+fn a_plugin_that_changed_beside_a_broken_file_loads_once_that_is_mended() {
+    let (scene, toml) = (scene(), "[loops.a]\nplugin = 'p.wasm'\nwait-time = '20ms'\n");
+    scene.write("p.wasm", version("v1", ""));
+    let mut host = scene.loops("--watch", toml).start();
+    host.says("v1");
+    scene.write_loops("[oops");
+    host.logs("reload-rejected");
+    scene.write("p.wasm", version("v2", ""));
+    host.logs("reload-rejected");
+    scene.write_loops(toml);
+    host.says("v2");
+
+    scene.write("p.wasm", version("v3", "unreachable"));
+    host.logs("rolled-back");
+    scene.write_loops(&format!("{toml}fuel = 1000000"));
+    assert!(host.logs("reload-rejected").text("message").contains("was rolled back"));
+}
+
+#[test]
+fn a_reload_cannot_put_state_inside_a_running_loops_folder() {
+    let (scene, toml) = (scene(), "[loops.a]\nplugin = EMPTY\ndir = ['.::/all::rw']\n");
+    let mut host = scene.loops("", toml).start();
+    host.logs("started");
+    scene.write_loops(&format!("{toml}[loops.b]\nplugin = PUPPET\nargs = ['state.bump n']"));
+    host.signal(Signal::HUP);
+    assert!(host.logs("reload-rejected").text("message").contains("overlaps data-dir"));
+}
+
+#[test]
+fn a_limit_that_a_reload_brings_counts_what_is_already_running() {
+    let (scene, toml) = (
+        scene(),
+        "[loops.a]\nplugin = PUPPET\nwait-time = 0\ndir = ['flags']\nargs = ['@1 say inside', '@1 file.await flags/go']\n",
+    );
+    scene.write("flags/keep", "");
+    let (mut host, api) = listening(&scene, "", toml);
+    host.says("inside");
+    scene.write_loops(&format!("{toml}concurrency = 2\nlimit = 1"));
+    assert_eq!(api.post("/api/reload"), 200);
+    harness::eventually("the new lane waits", || (api.get("/api/loops/a")["deferred"] == 1).then_some(()));
+    scene.write("flags/go", "");
+    assert_eq!(host.logs("iteration-success")["iteration"], 1);
+}
+
+#[test]
+fn a_removed_loop_comes_back_after_its_last_iteration_without_holding_up_reloads() {
+    let (scene, toml) =
+        (scene(), "[loops.a]\nplugin = PUPPET\ndir = ['flags']\nargs = ['say inside', 'file.await flags/go']\n");
+    scene.write("flags/keep", "");
+    let (mut host, api) = listening(&scene, "", toml);
+    host.says("inside");
+    for toml in ["[loops.b]\nplugin = EMPTY", toml, toml] {
+        scene.write_loops(toml);
+        assert_eq!(api.post("/api/reload"), 200);
+    }
+    scene.write("flags/go", "");
+    host.logs_for("a", "stopped");
+    host.logs_for("a", "started");
+}

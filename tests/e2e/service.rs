@@ -176,3 +176,13 @@ fn the_systemd_unit_passes_verification() {
         .write("wasm-iterate.service", unit.replace("/usr/local/bin/wasm-iterate", env!("CARGO_BIN_EXE_wasm-iterate")));
     scene.shell("systemd-analyze verify ./wasm-iterate.service").exits(0).omits("wasm-iterate.service");
 }
+
+#[test]
+fn the_first_signal_does_not_cut_short_a_drain_that_giving_up_began() {
+    let toml = "graceful-shutdown-timeout = '2m'\n[defaults]\nplugin = PUPPET\n[loops.bad]\nargs = ['sleep 500', 'fatal no']\n[loops.slow]\nargs = ['until-stop', 'sleep 1500']";
+    let scene = scene();
+    let mut host = scene.loops("", toml).start();
+    host.logs("draining");
+    host.signal(Signal::TERM);
+    assert_eq!(host.exits(1).outcomes(), ["fatal", "success"]);
+}

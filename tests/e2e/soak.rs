@@ -45,7 +45,8 @@ fn minutes() -> Option<u32> {
 
 #[test]
 fn healthy_loops_come_through_reloads_kills_and_restarts() {
-    let (scene, mut redis, mut postgres, mut random) = (scene(), Redis::start(), Postgres::start(), fastrand::Rng::with_seed(8));
+    let (scene, mut redis, mut postgres, mut random) =
+        (scene(), Redis::start(), Postgres::start(), fastrand::Rng::with_seed(8));
     let store = format!("--state-store {}", postgres.url());
     let flags = format!("--redis {} {store}", redis.url());
     let new_host = || {
@@ -79,10 +80,14 @@ fn healthy_loops_come_through_reloads_kills_and_restarts() {
     let outcomes: Vec<_> = logs.iter().flat_map(Log::outcomes).collect();
     assert!(outcomes.iter().all(|outcome| ["success", "conflict", "unavailable", "lease-lost"].contains(outcome)));
     assert_eq!(peak(&logs), 2);
-    let acknowledged = logs.iter().flat_map(|log| log.all("iteration-success")).filter(|record| record["loop"] == "counts").count();
+    let acknowledged =
+        logs.iter().flat_map(|log| log.all("iteration-success")).filter(|record| record["loop"] == "counts").count();
     let stored: usize = scene.command(&format!("state get counts n {store}")).exits(0).text.parse().unwrap();
     // A commit can land without being acknowledged when its host or its server goes down.
-    assert!((acknowledged..=acknowledged + 2 * rounds).contains(&stored), "{stored} stored, {acknowledged} acknowledged");
+    assert!(
+        (acknowledged..=acknowledged + 2 * rounds).contains(&stored),
+        "{stored} stored, {acknowledged} acknowledged"
+    );
     println!("{rounds} upsets, {} healthy iterations, {acknowledged} acknowledged commits", outcomes.len());
 }
 
@@ -103,6 +108,9 @@ fn kills_leave_memory_threads_and_descriptors_level() {
         (host.gauge("VmRSS"), host.gauge("Threads"), host.open_files())
     };
     let (before, after) = (after(1000), after(kills));
-    assert!(after.0 < before.0 + 8192 && after.1 <= before.1 + 1 && after.2 <= before.2 + 9, "{before:?} became {after:?}");
+    assert!(
+        after.0 < before.0 + 8192 && after.1 <= before.1 + 1 && after.2 <= before.2 + 9,
+        "{before:?} became {after:?}"
+    );
     println!("over {kills} kills, KiB, threads and descriptors went from {before:?} to {after:?}");
 }

@@ -208,3 +208,14 @@ fn with_redis_a_store_must_be_chosen() {
     let log = scene.puppet(&format!("--redis {} --max-iterations 2", redis.url()), &["try state.get n"]).exits(0);
     assert_eq!(log.mentions("--state-store local").all("denied").len(), 1);
 }
+
+#[test]
+fn a_store_that_never_answers_is_not_the_plugins_fault() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let flags = format!(
+        "--state-store postgres://{}/x --watchdog 1s --max-failures 1 --max-iterations 2",
+        silent.local_addr().unwrap()
+    );
+    let log = scene().puppet(&flags, &["state.bump n"]).exits(1);
+    assert_eq!(log.mentions("did not answer").omits("gave-up").outcomes(), ["unavailable"; 2]);
+}

@@ -46,7 +46,7 @@ pub fn execute(sql: &str, params: Params<'_>) -> impl Future<Output = Result<u64
 /// Statements that run in order on one connection, and take effect together.
 ///
 /// One that is dropped without [`commit`](Self::commit) or [`rollback`](Self::rollback) is rolled
-/// back, and fails the iteration unless one of its statements had failed or been cancelled.
+/// back, and fails the iteration unless its last statement failed or was cancelled.
 #[must_use = "a transaction must be committed or rolled back"]
 pub struct Transaction(postgres::Transaction);
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail};
 use tokio::runtime::Handle;
 
-use super::prepare::{Prepared, Wanted};
+use super::prepare::{Others, Prepared, Wanted};
 use crate::background::Background;
 use crate::config::{HostSettings, LoopConfig, LoopSettings, Source};
 use crate::event::{Emitter, Sink};
@@ -57,8 +57,9 @@ impl Host {
     pub async fn plugin(&self, source: impl AsRef<Path>, settings: LoopSettings) -> anyhow::Result<Loop> {
         refuse(settings.problems())?;
         let source = Source::from_argument(source.as_ref()).map_err(|problem| anyhow!(problem))?;
-        let lanes = settings.lanes();
-        let mut prepared = self.prepare(&self.loader, vec![Wanted::new(LoopConfig { source, settings })], lanes).await;
+        let others = Others { lanes: settings.lanes(), ..Others::default() };
+        let mut prepared =
+            self.prepare(&self.loader, vec![Wanted::new(LoopConfig { source, settings })], &others).await;
         Ok(self.plugin_loop(prepared.pop().context("the plugin was not prepared")??, None).0)
     }
 

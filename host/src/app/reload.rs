@@ -4,21 +4,23 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use tokio::signal::unix::Signal;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::machine;
-use super::prepare::Wanted;
+use super::prepare::{Others, Wanted};
 use super::service::Plan;
 use super::staff::Staff;
 use super::watch::Watcher;
 use crate::admin::{Entry, ReloadRequest};
-use crate::config::{Config, HostSettings, LoopConfig, Source};
+use crate::config::{Config, HostSettings, Source};
 use crate::event::EventKind;
 use crate::observe::systemd;
 
 pub struct Reloader {
     pub staff: Arc<Staff>,
     pub plan: Arc<Plan>,
+    /// For reloads that must wait for something.
+    pub later: mpsc::Sender<ReloadRequest>,
 }
 
 enum Cause {
@@ -39,6 +41,9 @@ impl Reloader {
             };
             systemd::reloading();
             let outcome = self.reload(&cause, &mut watcher).await;
+            if let (Cause::Watch(changed), Err(_)) = (&cause, &outcome) {
+                watcher.postpone(changed);
+            }
             systemd::ready(&self.staff.summary());
             match (reply, outcome) {
                 (Some(reply), outcome) => drop(reply.send(outcome)),
@@ -59,17 +64,26 @@ impl Reloader {
         let Config { host: settings, loops } =
             read.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.reject(None, &error))?;
         self.mention_host_changes(&settings);
-        watcher.follow(&loops);
+        let running = roster.all();
+        watcher.follow(loops.iter().map(|one| &one.source).chain(running.iter().map(|entry| &entry.source)));
 
         let in_scope = |name: &str| !matches!(cause, Cause::Operator(Some(only)) if only != name);
         let names: HashSet<_> = loops.iter().map(|one| one.settings.name.clone()).collect();
-        let mut removed = roster.all();
+        let mut removed = running.clone();
         removed.retain(|entry| in_scope(&entry.name) && !names.contains(&entry.name) && !entry.running.is_draining());
 
-        let (host_lanes, mut file_changed) = (machine::lanes(&loops), !removed.is_empty());
+        let others = Others {
+            lanes: machine::lanes(&loops),
+            grants: running.iter().map(|entry| entry.plugin.grants()).collect(),
+        };
+        let mut file_changed = !removed.is_empty();
         let (mut entries, mut wanted) = (Vec::new(), Vec::new());
         for config in loops.into_iter().filter(|one| in_scope(&one.settings.name)) {
-            let entry = self.entry_for(&config).await;
+            let entry = roster.get(&config.settings.name);
+            if let Some(leaving) = entry.as_ref().filter(|entry| entry.running.is_draining()) {
+                self.add_again_later(leaving.clone());
+                continue;
+            }
             let edited = entry
                 .as_ref()
                 .is_none_or(|entry| entry.source != config.source || *entry.running.settings() != config.settings);
@@ -86,7 +100,7 @@ impl Reloader {
         let mut loader = host.loader.clone();
         loader.unhurried = true;
         let (mut ready, mut rejection) = (Vec::new(), None);
-        for (entry, prepared) in entries.into_iter().zip(host.prepare(&loader, wanted, host_lanes).await) {
+        for (entry, prepared) in entries.into_iter().zip(host.prepare(&loader, wanted, &others).await) {
             match prepared {
                 Ok(prepared) => ready.push((entry, prepared)),
                 Err(error) => rejection = rejection.or(Some(self.reject(entry.as_deref(), &error))),
@@ -115,14 +129,19 @@ impl Reloader {
         rejection.map_or(Ok(summary), Err)
     }
 
-    /// The running loop of this name. One that an earlier reload removed must end before it comes back.
-    async fn entry_for(&self, config: &LoopConfig) -> Option<Arc<Entry>> {
-        let entry = self.staff.roster.get(&config.settings.name)?;
-        if entry.running.is_draining() {
-            entry.removed.cancelled().await;
-            return None;
-        }
-        Some(entry)
+    /// A loop that an earlier reload removed must end before it comes back.
+    fn add_again_later(&self, leaving: Arc<Entry>) {
+        leaving.running.events().emit(EventKind::info("it starts again once its last iterations have finished"));
+        let (later, census) = (self.later.clone(), self.staff.census.clone());
+        // It counts as running meanwhile, or a host with no other loop would exit.
+        census.send_modify(|census| census.active += 1);
+        self.staff.host.background.service(async move {
+            leaving.removed.cancelled().await;
+            let (reply, outcome) = oneshot::channel();
+            let _host_is_draining = later.send(ReloadRequest { loop_name: Some(leaving.name.clone()), reply }).await;
+            let _rejections_are_logged = outcome.await;
+            census.send_modify(|census| census.active -= 1);
+        });
     }
 
     fn reject(&self, entry: Option<&Entry>, error: &anyhow::Error) -> String {

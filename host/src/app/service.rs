@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::prepare::{Prepared, Wanted};
+use super::prepare::{Others, Prepared, Wanted};
 use super::reload::Reloader;
 use super::signals::{self, StopSignals};
 use super::staff::Staff;
@@ -75,7 +75,7 @@ pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
         }),
         log,
         feed,
-        reloads,
+        reloads: reloads.clone(),
     });
     server.map(|server| server.start(&board, &host.events, &host.background)).transpose()?;
     host.background.service(systemd::feed_watchdog(board.liveness.clone()));
@@ -98,7 +98,8 @@ pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
     board.ready.store(true, Relaxed);
     systemd::ready(&staff.summary());
     host.background.service(staff.clone().follow_pauses());
-    let reloads = Reloader { staff: staff.clone(), plan: Arc::new(plan) }.serve(hangups, requests, watcher);
+    let reloads =
+        Reloader { staff: staff.clone(), plan: Arc::new(plan), later: reloads }.serve(hangups, requests, watcher);
 
     let mut census = staff.census.subscribe();
     let is_over =
@@ -116,7 +117,9 @@ impl Host {
     pub(crate) async fn prepare_all(&self, loops: Vec<LoopConfig>) -> anyhow::Result<Vec<Prepared>> {
         let (mut loader, lanes) = (self.loader.clone(), machine::lanes(&loops));
         loader.show_progress = true;
-        let results = self.prepare(&loader, loops.into_iter().map(Wanted::new).collect(), lanes).await;
+        let results = self
+            .prepare(&loader, loops.into_iter().map(Wanted::new).collect(), &Others { lanes, ..Others::default() })
+            .await;
         let problems: std::collections::BTreeSet<_> = results
             .iter()
             .filter_map(|result| Some(format!("{:#}", result.as_ref().err()?).replace('\n', " ")))
@@ -152,13 +155,14 @@ async fn drain(host: &Host, board: &Board, signals: &mut StopSignals, cause: Opt
                 biased;
                 ending = entry.running.ended() => break ending,
                 () = (cutoff + CLEAN_UP).reached() => break Ending::CutOff,
-                _ = signals.next() => {
+                () = signals.second() => {
                     cutoff = cutoff.min(Moment::now());
                     loops.iter().for_each(|entry| entry.running.drain(cutoff));
                 }
             }
         };
         exit = exit.max(match ending {
+            _ if entry.running.has_given_up() => Exit::Failure,
             Ending::GaveUp(_) | Ending::LastFailed(_) => Exit::Failure,
             Ending::CutOff => Exit::CutOff,
             Ending::Finished | Ending::Stopped => Exit::Success,
@@ -171,7 +175,7 @@ async fn drain(host: &Host, board: &Board, signals: &mut StopSignals, cause: Opt
         tokio::select! {
             () = task => return true,
             () = end.reached() => {}
-            _ = signals.next() => cutoff = Moment::ZERO,
+            () = signals.second() => cutoff = Moment::ZERO,
         }
         false
     };

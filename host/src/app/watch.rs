@@ -16,6 +16,8 @@ pub struct Watcher {
     registry_interval: Duration,
     file: Option<PathBuf>,
     watched: HashMap<Source, Watched>,
+    /// Changes that were part of a rejected reload, and so belong to the next one too.
+    postponed: HashSet<Source>,
 }
 
 struct Watched {
@@ -29,23 +31,24 @@ struct Watched {
 impl Watcher {
     /// Make it before the plugins are read, so that no change falls between.
     pub fn new(host: &HostSettings, file: Option<PathBuf>, loops: &[LoopConfig]) -> Self {
-        let mut watcher =
-            Self { enabled: host.watch, registry_interval: host.registry_poll_interval, file, watched: HashMap::new() };
-        watcher.follow(loops);
+        let mut watcher = Self {
+            enabled: host.watch,
+            registry_interval: host.registry_poll_interval,
+            file,
+            watched: HashMap::new(),
+            postponed: HashSet::new(),
+        };
+        watcher.follow(loops.iter().map(|one| &one.source));
         watcher
     }
 
-    /// Watches the plugins of these loops from now on.
-    pub fn follow(&mut self, loops: &[LoopConfig]) {
+    /// Watches these plugins from now on.
+    pub fn follow<'a>(&mut self, plugins: impl Iterator<Item = &'a Source>) {
         let can_change = |source: &Source| {
             self.enabled && !matches!(source, Source::Registry(reference) if reference.digest().is_some())
         };
-        let sources: HashSet<_> = loops
-            .iter()
-            .map(|one| one.source.clone())
-            .chain(self.file.clone().map(Source::File))
-            .filter(can_change)
-            .collect();
+        let sources: HashSet<_> =
+            plugins.cloned().chain(self.file.clone().map(Source::File)).filter(can_change).collect();
         self.watched.retain(|source, _| sources.contains(source));
         for source in sources {
             self.watched.entry(source).or_insert_with_key(|source| match source {
@@ -56,6 +59,16 @@ impl Watcher {
                     next_poll: Moment::now() + self.registry_interval,
                 },
             });
+        }
+    }
+
+    /// Keeps changes that could not be applied. A tag is tried again at its next poll, as its registry may have failed.
+    pub fn postpone(&mut self, sources: &HashSet<Source>) {
+        self.postponed.clone_from(sources);
+        for (source, watched) in &mut self.watched {
+            if matches!(source, Source::Registry(_)) && sources.contains(source) {
+                (watched.loaded, watched.seen) = Default::default();
+            }
         }
     }
 
@@ -91,7 +104,7 @@ impl Watcher {
                 watched.loaded.clone_from(&watched.seen);
             }
             if !changed.is_empty() {
-                return changed;
+                return changed.into_iter().chain(self.postponed.drain()).collect();
             }
         }
     }

@@ -17,7 +17,8 @@ use crate::state::StateStore;
 use crate::supervisor::Watch;
 use crate::tls::Trust;
 
-const LEAST_POOL_SIZE: u32 = 10;
+/// So that lanes which each hold a transaction can still run a statement beside it.
+const SPARE_CONNECTIONS: u32 = 10;
 /// A plugin can be denied without end, so only this many different complaints are logged.
 const MAX_COMPLAINTS: usize = 100;
 
@@ -54,7 +55,7 @@ impl Grants {
         }
         let trust = Trust::new(settings.ca_file.as_deref())?;
         let dirs = settings.dir.iter().map(|grant| resolve(grant, private)).collect::<Result<_, _>>()?;
-        let pool_size = settings.postgres_pool_size.map_or(settings.lanes().max(LEAST_POOL_SIZE), Into::into);
+        let pool_size = settings.postgres_pool_size.map_or(settings.lanes() + SPARE_CONNECTIONS, Into::into);
         let pool = |url| Pool::new(url, trust.clone(), postgres::application_name(&settings.name), pool_size);
         let postgres = settings.postgres.clone().map(pool);
         Ok(Arc::new(Self { settings: Arc::new(settings), belongings, trust, dirs, http: Clients::default(), postgres }))
@@ -69,6 +70,15 @@ impl Grants {
             settings.postgres.as_ref().and_then(|url| Target::parse(&url.reveal(), &Trust::default()).err()),
         );
         dirs.chain([ca_file, postgres]).filter_map(|(key, error)| Some((key, format!("{:#}", error?)))).collect()
+    }
+
+    pub fn check_apart_from(&self, private: &[(&str, PathBuf)]) -> anyhow::Result<()> {
+        let apart = self
+            .dirs
+            .iter()
+            .filter(|grant| grant.host.exists())
+            .try_for_each(|grant| resolve(grant, private).map(drop));
+        apart.with_context(|| format!("the running loop {}", self.settings.name))
     }
 
     /// Logs a denied call, once.

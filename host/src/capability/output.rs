@@ -44,7 +44,11 @@ impl Output {
     }
 
     pub(super) fn attach(self: &Arc<Self>, wasi: &mut WasiCtxBuilder) {
-        wasi.stdout(Stream { output: self.clone(), index: 0 }).stderr(Stream { output: self.clone(), index: STDERR });
+        wasi.stdout(Stream { output: self.clone(), index: 0, permit: 0 }).stderr(Stream {
+            output: self.clone(),
+            index: STDERR,
+            permit: 0,
+        });
     }
 
     /// Emits unfinished lines, and gives the last lines of the iteration's standard error.
@@ -104,13 +108,17 @@ impl Lines {
 struct Stream {
     output: Arc<Output>,
     index: usize,
+    /// What is left of the bytes that it was last told it may write.
+    permit: usize,
 }
 
 impl OutputStream for Stream {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        if bytes.len() > WRITE_BYTES {
+        // Writing without asking is harmless until the log falls behind. Then it would fill memory.
+        if bytes.len() > self.permit && self.output.watch.events().backlog().is_some() {
             return Err(StreamError::trap("wrote more to standard output or error than check-write allowed"));
         }
+        self.permit = self.permit.saturating_sub(bytes.len());
         self.output.write(self.index, &bytes);
         Ok(())
     }
@@ -120,14 +128,16 @@ impl OutputStream for Stream {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(if self.output.watch.events().backlog().is_some() { 0 } else { WRITE_BYTES })
+        self.permit = if self.output.watch.events().backlog().is_some() { 0 } else { WRITE_BYTES };
+        Ok(self.permit)
     }
 
     // Other lanes can fill the log again between `ready` and `check_write`, and the default traps after ten tries.
     fn write_ready<'a: 'f, 'f>(&'a mut self) -> Pin<Box<dyn Future<Output = StreamResult<usize>> + Send + 'f>> {
         Box::pin(async {
             self.ready().await;
-            Ok(WRITE_BYTES)
+            self.permit = WRITE_BYTES;
+            Ok(self.permit)
         })
     }
 }

@@ -91,7 +91,9 @@ impl Sandbox {
         self.http.end_iteration().await;
         let mut nothing_undone = true;
         if let Some(session) = self.postgres.take() {
-            nothing_undone = !session.end().await;
+            let was_stopped =
+                outcome.as_ref().is_err_and(|failure| failure.reason.is_crash() || !failure.reason.is_handlers_fault());
+            nothing_undone = !session.end(was_stopped).await;
         }
         if !nothing_undone && outcome.is_ok() {
             *outcome = Err(Failure::retry(

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Sandbox;
 use super::bindings::wasm_iterate::plugin::state::{self as wit, Host};
+use crate::clock::Moment;
 use crate::event::EventKind;
 use crate::outcome::{Failure, Outcome, Reason};
 use crate::state::{Error, Staged};
@@ -40,20 +41,29 @@ impl Sandbox {
             self.grants.deny(&self.watch, Error::NoStore.to_string());
             return Err(Error::NoStore);
         };
-        if self.state.is_none()
-            && !belongings.store_announced.load(Relaxed)
-            && let Ok(keys) = store.keys_from(name, "", 1).await
-            && !belongings.store_announced.swap(true, Relaxed)
-        {
-            let start = if keys.is_empty() { "starts empty" } else { "carries on from what is stored" };
-            self.watch.events().emit(EventKind::info(format!("state lives in {}, and {start}", store.location())));
+        let staged = self.state.get_or_insert_with(|| Box::new(Staged::new(store.clone(), name.clone())));
+        if !belongings.store_announced.load(Relaxed) {
+            let start = if staged.keys("", None, 1).await?.is_empty() {
+                "starts empty"
+            } else {
+                "carries on from what is stored"
+            };
+            if !belongings.store_announced.swap(true, Relaxed) {
+                self.watch.events().emit(EventKind::info(format!("state lives in {}, and {start}", store.location())));
+            }
         }
-        Ok(self.state.get_or_insert_with(|| Box::new(Staged::new(store.clone(), name.clone()))))
+        Ok(staged)
     }
 }
 
 /// Commits after a success. False means that staged writes were lost.
 pub async fn settle(mut staged: Staged, outcome: &mut Outcome) -> bool {
+    // An iteration that ran out of time while the store kept it waiting is not to blame.
+    if let Err(failure @ Failure { reason: Reason::Watchdog | Reason::Deadline, .. }) = outcome
+        && let Some(outage) = staged.silence(Moment::now())
+    {
+        *failure = Failure::new(Reason::Unavailable, format!("{outage}, and the iteration was {}", failure.message));
+    }
     let stored = if outcome.is_ok() { staged.commit().await } else { staged.settle().await };
     let Err(error) = stored else { return !staged.has_writes() };
     // A plugin that panics or gives up over a conflict is no more to blame than one that returns it.

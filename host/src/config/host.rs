@@ -62,6 +62,10 @@ impl HostSettings {
         self.data_dir.clone().unwrap_or_else(|| Self::default_data_dir(Path::new("")))
     }
 
+    pub(crate) fn has_local_state(&self) -> bool {
+        self.state_store.as_ref().map_or(self.redis.is_none(), |store| store.reveal().trim() == "local")
+    }
+
     pub(crate) fn cache_path(&self) -> Option<PathBuf> {
         self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("wasm-iterate")))
     }

@@ -73,7 +73,7 @@ settings! {
         /// Grant queries on this database. The plugin never sees the URL.
         "postgres" "URL" postgres: Option<Secret> = None;
         /// Open at most this many connections to `postgres` from this host.
-        "postgres-pool-size" "N" postgres_pool_size: Option<NonZeroU32> = None => "concurrency, but at least 10";
+        "postgres-pool-size" "N" postgres_pool_size: Option<NonZeroU32> = None => "concurrency plus 10";
         /// Also trust the certificates in this PEM file, for HTTP, heartbeats and Postgres.
         "ca-file" "FILE" ca_file: Option<PathBuf> = None;
         /// Run on one host of the fleet only, through the waits too. The others stand by.

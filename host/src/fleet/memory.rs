@@ -27,7 +27,7 @@ impl Fleet for Alone {
             limit: u32::MAX,
             held: 0,
             queue: Queue::default(),
-            window_start: member.load.totals(),
+            window_start: Totals::default(),
             windows: None,
             steps: [0; 3],
         };
@@ -102,6 +102,9 @@ impl Gate for LocalGate {
         state.terms = terms;
         state.limit = if throttled { state.limit.min(state.maximum()) } else { state.maximum() };
         let windows = state.windows.take();
+        if windows.is_none() {
+            state.window_start = self.member.load.totals();
+        }
         state.windows = terms.budgets.any().then(|| windows.unwrap_or_else(|| self.start_windows(terms)));
         self.admit(&mut state);
     }

@@ -78,7 +78,17 @@ impl Heartbeat {
         let send = async {
             while let Some((setting, url, trust)) = self.update(State::take_next) {
                 let began = Moment::now();
-                if let Err(error) = ping(&url, &trust).await {
+                // A success that is still being retried must not hold up, or follow, word of giving up.
+                let overtaken = async {
+                    while !self.state.lock().give_up_unsent {
+                        self.urgent.notified().await;
+                    }
+                };
+                let outcome = tokio::select! {
+                    outcome = ping(&url, &trust) => outcome,
+                    () = overtaken => continue,
+                };
+                if let Err(error) = outcome {
                     self.events.emit(EventKind::warning(format!("could not ping {setting}: {error:#}")));
                 }
                 while let Some(due) = self.update(|state| state.next_due(began)) {

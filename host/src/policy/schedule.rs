@@ -89,7 +89,7 @@ impl Timetable {
 /// Sleeps are on the monotonic clock, so this bounds how long a jump goes unnoticed.
 const MAX_NAP: Duration = Duration::from_secs(10);
 /// A time found further in the past than this was missed.
-const MAX_LATENESS: SignedDuration = SignedDuration::from_mins(1);
+pub const MAX_LATENESS: SignedDuration = SignedDuration::from_mins(1);
 /// A clock set back by more than this was wrong before, and what ran under it is forgotten.
 const MAX_CORRECTION: SignedDuration = SignedDuration::from_hours(3);
 

@@ -28,6 +28,8 @@ struct Idle {
     /// Oldest first, each with the URL that it was opened from.
     connections: Vec<(Connection, Arc<str>, Moment)>,
     sweeping: bool,
+    /// Connections lent before this last changed are not taken back.
+    generation: u64,
 }
 
 /// A connection on loan. Dropping it closes it; [`Pooled::finish`] does better.
@@ -35,6 +37,7 @@ pub struct Pooled {
     pool: Arc<Pool>,
     connection: Connection,
     url: Arc<str>,
+    generation: u64,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -53,7 +56,7 @@ impl Pool {
     pub async fn get(self: &Arc<Self>) -> Result<Pooled, Error> {
         let permit =
             self.permits.clone().acquire_owned().await.map_err(|error| Error::Unavailable(error.to_string()))?;
-        let url = self.url.reveal();
+        let (url, generation) = (self.url.reveal(), self.idle.lock().generation);
         let connection = match self.take_idle(&url) {
             Some(connection) => connection,
             None => {
@@ -62,7 +65,7 @@ impl Pool {
                 Box::pin(Connection::open(&target, &self.application_name)).await?
             }
         };
-        Ok(Pooled { pool: self.clone(), connection, url, _permit: permit })
+        Ok(Pooled { pool: self.clone(), connection, url, generation, _permit: permit })
     }
 
     /// Runs one of the host's own statements.
@@ -71,6 +74,13 @@ impl Pool {
         let reply = connection.run(statement).await;
         connection.finish().await;
         reply
+    }
+
+    /// Ends every session, those on loan when they come back, and with them their locks and settings.
+    pub fn retire_all(&self) {
+        let mut idle = self.idle.lock();
+        idle.generation += 1;
+        idle.connections.clear();
     }
 
     fn take_idle(&self, url: &Arc<str>) -> Option<Connection> {
@@ -101,6 +111,9 @@ impl Pooled {
             return Box::pin(self.connection.close()).await;
         }
         let mut idle = self.pool.idle.lock();
+        if idle.generation != self.generation {
+            return;
+        }
         idle.connections.push((self.connection, self.url, Moment::now()));
         if !std::mem::replace(&mut idle.sweeping, true) {
             tokio::spawn(Pool::sweep(Arc::downgrade(&self.pool)));

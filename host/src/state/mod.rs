@@ -78,11 +78,9 @@ pub enum Error {
 /// The store that the settings name. Nothing is opened until it is used.
 pub fn open(host: &HostSettings) -> anyhow::Result<Option<Arc<dyn StateStore>>> {
     Ok(match &host.state_store {
-        None if host.redis.is_some() => None,
-        Some(url) if url.reveal().trim() != "local" => {
-            Some(Arc::new(postgres::Postgres::new(url.clone(), &host.namespace)?))
-        }
-        _ => Some(Arc::new(sqlite::Sqlite::new(&host.data_path()))),
+        _ if host.has_local_state() => Some(Arc::new(sqlite::Sqlite::new(&host.data_path()))),
+        Some(url) => Some(Arc::new(postgres::Postgres::new(url.clone(), &host.namespace)?)),
+        None => None,
     })
 }
 

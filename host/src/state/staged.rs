@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
 use super::{Commit, Error, MAX_LISTED, StateStore, fingerprint};
+use crate::clock::Moment;
 use crate::digest::Hash;
+use crate::text::Rounded;
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_VALUE_BYTES: usize = 1 << 20;
@@ -15,6 +18,7 @@ const MAX_PENDING_BYTES: usize = 16 << 20;
 /// What a write is taken to cost beside its key and value.
 const WRITE_OVERHEAD: usize = 64;
 const MAX_READS: usize = 100_000;
+const SILENCE: Duration = Duration::from_millis(250);
 
 pub struct Staged {
     store: Arc<dyn StateStore>,
@@ -29,6 +33,8 @@ pub struct Staged {
     committing: Option<JoinHandle<Result<(), Error>>>,
     /// A conflict or an outage, which fails the iteration whatever the plugin makes of it.
     doom: Option<Error>,
+    /// When the store was asked something that it has not answered yet.
+    asked: Option<Moment>,
 }
 
 /// Refuses a key or a value that is past its limit.
@@ -58,6 +64,7 @@ impl Staged {
             pending_bytes: 0,
             committing: None,
             doom: None,
+            asked: None,
         }
     }
 
@@ -72,6 +79,7 @@ impl Staged {
                 "an iteration may read {MAX_READS} state keys; return `now` and go on in the next"
             )));
         }
+        self.asked = Some(Moment::now());
         let value = self.store.get(&self.loop_name, &key).await;
         let value = self.note(value)?;
         let seen = fingerprint(value.as_deref());
@@ -92,6 +100,7 @@ impl Staged {
         };
         // One more than the cap tells a full page from a listing that is too long.
         let wanted = limit.min(MAX_LISTED + 1) as usize;
+        self.asked = Some(Moment::now());
         let mut keys = BTreeSet::new();
         let mut from = start.clone();
         let stored = loop {
@@ -152,6 +161,7 @@ impl Staged {
             self.earlier_reads.extend(expected.iter().map(|(key, seen)| (key.clone(), now_holds(key, *seen))));
             self.pending_bytes = 0;
             let (store, commit) = (self.store.clone(), Commit { loop_name: self.loop_name.clone(), expected, writes });
+            self.asked = Some(Moment::now());
             self.committing = Some(tokio::spawn(async move { store.commit(commit).await }));
         }
         self.settle().await
@@ -167,7 +177,18 @@ impl Staged {
         self.check_not_doomed()
     }
 
+    /// An outage, if the store has left a question unanswered for longer than a healthy one would.
+    pub fn silence(&self, now: Moment) -> Option<Error> {
+        let waited = self.asked.map(|asked| now.since(asked)).filter(|waited| *waited >= SILENCE)?;
+        Some(Error::Unavailable(format!(
+            "the state in {} did not answer for {}",
+            self.store.location(),
+            Rounded(waited)
+        )))
+    }
+
     fn note<T>(&mut self, outcome: Result<T, Error>) -> Result<T, Error> {
+        self.asked = None;
         outcome.inspect_err(|error| self.doom = Some(error.clone()))
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
 
 use crate::clock::{AtomicMoment, Moment};
 use crate::config::LoopSettings;
@@ -18,6 +19,8 @@ pub struct Control {
     pub load: DatabaseLoad,
     /// When a drain cuts off running iterations.
     pub cutoff: AtomicMoment,
+    /// Lanes that run without slots. When a reload brings a limit, the others wait for these.
+    pub slotless: TaskTracker,
     orders: Mutex<Orders>,
     /// Counts changes to the orders, so that a busy lane can check them with one load.
     version: AtomicU64,
@@ -44,8 +47,11 @@ pub struct Orders {
 impl Control {
     pub fn new(settings: Arc<LoopSettings>, events: Emitter) -> Self {
         let orders = Orders { settings, gate: None, paused: false, closed: false, draining: false, gave_up: None };
+        let slotless = TaskTracker::new();
+        slotless.close();
         Self {
             events,
+            slotless,
             load: DatabaseLoad::default(),
             cutoff: AtomicMoment::new(Moment::NEVER),
             orders: Mutex::new(orders),

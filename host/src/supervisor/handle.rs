@@ -122,6 +122,13 @@ impl Running {
         };
         if self.shared.ending.send_if_modified(gave_up) {
             (self.start)(&self.shared);
+        } else if self.has_given_up() && !self.is_draining() {
+            // Its other lanes are still finishing.
+            let this = self.clone();
+            self.shared.surroundings.runtime.spawn(async move {
+                this.ended().await;
+                this.revive();
+            });
         }
     }
 

@@ -47,7 +47,7 @@ impl<H: Handler> Lane<H> {
     pub fn new(shared: Arc<Shared>, handler: Arc<H>, record: Arc<LaneRecord>) -> Self {
         Self {
             iteration: Iteration { watch: record.watch.clone(), number: 0, consecutive_failures: 0 },
-            turns: Turns::new(shared.control.clone(), record.clone()),
+            turns: Turns::new(shared.control.clone(), record.clone(), shared.surroundings.host.lease),
             state: H::Lane::default(),
             pacing: Pacing::default(),
             resumed: Moment::now(),

@@ -1,14 +1,16 @@
 //! A lane's wait for its next iteration: pause, time or schedule, then a slot.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::control::{Control, Orders};
 use super::record::{Activity, LaneRecord};
 use crate::clock::Moment;
-use crate::fleet::{Run, Slot};
-use crate::policy::schedule::{Advice, Timetable};
+use crate::fleet::{Gate, Run, Slot};
+use crate::policy::schedule::{Advice, MAX_LATENESS, Timetable};
 
 /// When a lane wants its next iteration.
 #[derive(Clone, Copy, Debug)]
@@ -33,13 +35,16 @@ pub struct Turns {
     /// A scheduled time that has come, and has not been claimed from the fleet yet.
     unclaimed: Option<Timestamp>,
     run: Option<Run>,
+    /// How long after its time a run may still be claimed.
+    claim_patience: Duration,
+    slotless: Option<TaskTrackerToken>,
 }
 
 /// The lane is to end, because the loop has, or because it now has fewer lanes.
 pub struct Dismissed;
 
 impl Turns {
-    pub fn new(control: Arc<Control>, record: Arc<LaneRecord>) -> Self {
+    pub fn new(control: Arc<Control>, record: Arc<LaneRecord>, lease: Duration) -> Self {
         let (orders, _) = control.orders();
         Self {
             orders,
@@ -51,6 +56,8 @@ impl Turns {
             timetable: Timetable::default(),
             unclaimed: None,
             run: None,
+            claim_patience: MAX_LATENESS.unsigned_abs() + lease,
+            slotless: None,
         }
     }
 
@@ -84,7 +91,7 @@ impl Turns {
                 None => None,
                 Some(gate) => tokio::select! {
                     biased;
-                    slot = Slot::acquire(gate, || self.record.set_activity(Activity::Deferred)) => Some(slot),
+                    slot = self.slot(gate) => Some(slot),
                     () = self.control.changed_since(version) => continue,
                 },
             };
@@ -106,6 +113,15 @@ impl Turns {
             if settings.wait_time.is_zero() && settings.schedule.is_none() { Due::Now } else { Due::Rest(since) };
     }
 
+    async fn slot(&self, gate: &Arc<dyn Gate>) -> Slot {
+        let deferred = || self.record.set_activity(Activity::Deferred);
+        if !self.control.slotless.is_empty() {
+            deferred();
+            self.control.slotless.wait().await;
+        }
+        Slot::acquire(gate, deferred).await
+    }
+
     fn follow_orders(&mut self) -> Result<u64, Dismissed> {
         if let Some(version) = self.version.filter(|seen| *seen == self.control.version()) {
             return Ok(version);
@@ -117,6 +133,7 @@ impl Turns {
         }
         let rescheduled = old.schedule != new.schedule || old.timezone != new.timezone;
         let ends_run = new.schedule.is_some() && (old.schedule.is_none() || orders.paused);
+        self.slotless = orders.gate.is_none().then(|| self.control.slotless.token());
         (self.orders, self.version) = (orders, Some(version));
         if rescheduled || ends_run {
             self.timetable.skip();
@@ -175,13 +192,14 @@ impl Turns {
         self.timetable.skip();
         let Some(gate) = &self.orders.gate else { return true };
 
-        // With Redis away, a claim may wait. It is worth making until the next time comes.
+        // With Redis away, a claim may wait. It is worth making until the time is missed, or the next comes.
         self.unclaimed = Some(time);
         self.record.set_activity(Activity::Deferred);
         let next = schedule.next_after(time, &settings.timezone).unwrap_or(Timestamp::MAX);
-        let patience = next.duration_since(now).try_into().unwrap_or_default();
+        let give_up = time.checked_add(self.claim_patience).map_or(next, |missed| missed.min(next));
+        let patience = give_up.duration_since(now).try_into().unwrap_or_default();
         let claim = tokio::time::timeout(patience, Run::claim(gate, time)).await;
-        self.unclaimed = (claim.is_err() && next < Timestamp::MAX).then_some(next);
+        self.unclaimed = (claim.is_err() && give_up == next).then_some(next);
         self.run = claim.ok().flatten();
         self.triggered &= self.run.is_some();
         self.run.is_some()

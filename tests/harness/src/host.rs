@@ -55,7 +55,11 @@ impl Host {
     #[track_caller]
     pub fn succeeds_anew(&mut self, name: &str) {
         let now = crate::now();
-        self.until(|record| record.is("iteration-success") && record["loop"] == name && record.time() - record.number("duration_ms") / 1e3 > now);
+        self.until(|record| {
+            record.is("iteration-success")
+                && record["loop"] == name
+                && record.time() - record.number("duration_ms") / 1e3 > now
+        });
     }
 
     pub fn signal(&self, signal: Signal) {

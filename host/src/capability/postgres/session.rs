@@ -57,8 +57,12 @@ impl Session {
     }
 
     /// Cancels what still runs, and says whether a transaction was left open.
-    pub async fn end(self) -> bool {
+    pub async fn end(self, was_stopped: bool) -> bool {
         self.scope.end().await;
+        // It had no chance to release an advisory lock or reset a setting, on any connection that it has used.
+        if was_stopped {
+            self.pool.retire_all();
+        }
         self.left_open.load(Relaxed)
     }
 
@@ -80,7 +84,7 @@ impl Session {
 
     async fn run_transaction(self, mut jobs: mpsc::Receiver<Job>) {
         let mut connection: Option<Pooled> = None;
-        // Once a statement has failed, the plugin knows not to count on the transaction.
+        // While its last statement has failed, the plugin knows not to count on the transaction.
         let mut failed = false;
         let left_open = loop {
             let job = tokio::select! {
@@ -98,7 +102,7 @@ impl Session {
                 Err(Interrupted::ByPlugin) => break job.ending == Some(Ending::Commit),
                 Err(Interrupted::ByIterationEnd) => break !rolling_back && !failed,
             };
-            failed |= reply.is_err();
+            failed = reply.is_err();
             job.answer(reply);
             if connection.as_ref().is_none_or(|connection| connection.is_busy() || !connection.in_transaction()) {
                 break false;

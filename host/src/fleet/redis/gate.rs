@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::exchange::{Reply, Report, Step};
 use super::link::Link;
@@ -19,12 +20,16 @@ use crate::text::Exact;
 
 /// The part of a lease that a host uses. The rest is its margin for stopping iterations.
 const USABLE: f64 = 0.8;
+/// How long to try to tell Redis of leaving. If that fails, the session lapses by itself.
+const FAREWELL: Duration = Duration::from_millis(300);
 
 pub struct RedisGate {
     link: Arc<Link>,
     member: Member,
     id: String,
     wake: Arc<Notify>,
+    /// The loop has left, and holds no slot.
+    finished: CancellationToken,
     state: Mutex<State>,
 }
 
@@ -104,11 +109,30 @@ impl RedisGate {
             leaving: false,
             view: GateView { limit: maximum, maximum, ..GateView::default() },
         };
-        Self { link, member, id: crate::digest::random_hex::<8>(), wake: Arc::default(), state: Mutex::new(state) }
+        Self {
+            link,
+            member,
+            id: crate::digest::random_hex::<8>(),
+            wake: Arc::default(),
+            finished: CancellationToken::new(),
+            state: Mutex::new(state),
+        }
     }
 
     pub async fn keep_in_step(self: Arc<Self>) {
         self.link.register(&self.id, self.wake.clone());
+        let out_of_patience = async {
+            self.finished.cancelled().await;
+            tokio::time::sleep(FAREWELL).await;
+        };
+        tokio::select! {
+            () = self.exchange_until_left() => {}
+            () = out_of_patience => {}
+        }
+        self.link.unregister(&self.id);
+    }
+
+    async fn exchange_until_left(&self) {
         loop {
             let mut nap = self.period();
             if let Some(report) = self.report() {
@@ -122,11 +146,14 @@ impl RedisGate {
             }
             let _time_to_renew = tokio::time::timeout(nap, self.wake.notified()).await;
         }
-        self.link.unregister(&self.id);
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state.lock());
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        if state.leaving && state.session.is_idle() {
+            self.finished.cancel();
+        }
         self.wake.notify_one();
         result
     }
@@ -140,7 +167,7 @@ impl RedisGate {
     /// What to tell Redis now. There is nothing while the iterations of a lapsed session are being stopped.
     fn report(&self) -> Option<Report<'_>> {
         let (mut state, totals) = (self.state.lock(), self.member.load.totals());
-        let idle = state.session.granted == state.session.released;
+        let idle = state.session.is_idle();
         if state.session.has_lapsed() {
             if !idle {
                 return None;
@@ -221,6 +248,10 @@ impl RedisGate {
 }
 
 impl Session {
+    fn is_idle(&self) -> bool {
+        self.granted == self.released
+    }
+
     fn has_lapsed(&self) -> bool {
         self.lease.as_ref().is_some_and(|lease| lease.is_over())
     }

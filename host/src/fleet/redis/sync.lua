@@ -13,12 +13,17 @@ local function decode(packed)
   return packed and cmsgpack.unpack(packed)
 end
 
+-- Differs from what was last recorded if any one of the keys has been evicted or deleted.
+local function sizes()
+  return redis.call('HLEN', hosts_key) .. ' ' .. redis.call('ZCARD', expiry_key) .. ' ' .. redis.call('LLEN', queue_key)
+end
+
 -- Slots granted by a previous server, or before the data was lost, may be in use for one more lease.
 local loop = decode(redis.call('GET', loop_key))
-if not loop or loop.server ~= server then
+if not loop or loop.server ~= server or loop.sizes ~= sizes() then
   redis.call('DEL', hosts_key, expiry_key, queue_key)
   loop = {
-    server = server, opens = now + report.lease, held = 0,
+    server = server, opens = now + math.max(report.lease, loop and loop.lease or 0), held = 0,
     limit = loop and loop.limit or 0, maximum = loop and loop.maximum or 0,
     window = 0, db_time = 0, connection_sum = 0, connection_samples = 0,
   }
@@ -59,7 +64,8 @@ local function receive()
   if not host then
     if report.leaving or not report.opening then return nil end
     host = {
-      session = report.session, channel = report.channel, granted = 0, released = 0, queued = 0,
+      session = report.session, channel = report.channel, lease = report.lease,
+      granted = 0, released = 0, queued = 0,
       db_time = 0, connection_sum = 0, connection_samples = 0,
     }
     hosts[report.id] = host
@@ -85,8 +91,10 @@ local function agree_terms()
     return (a < 0 or (b >= 0 and b < a)) and b or a
   end
   local agreed = { lanes = 0, maximum = -1, db_budget = -1, connection_budget = -1, window = 0, singleton = false }
+  loop.lease = 0
   for _, id in ipairs(redis.call('ZRANGE', expiry_key, 0, -1)) do
     local terms = host_by(id).terms
+    loop.lease = math.max(loop.lease, host_by(id).lease)
     agreed.lanes = agreed.lanes + terms.lanes
     agreed.window = math.max(agreed.window, terms.window)
     agreed.singleton = agreed.singleton or terms.singleton
@@ -184,6 +192,7 @@ end
 for id, host in pairs(hosts) do
   if host then redis.call('HSET', hosts_key, id, cmsgpack.pack(host)) end
 end
+loop.sizes = sizes()
 redis.call('SET', loop_key, cmsgpack.pack(loop), 'EX', ONE_WEEK)
 redis.call('EXPIRE', hosts_key, ONE_WEEK)
 redis.call('EXPIRE', expiry_key, ONE_WEEK)
