@@ -95,7 +95,7 @@ fn the_command_line_finds_and_steers_a_host_with_no_flags() {
     scene.command("pause a").exits(0);
     shows("paused");
     scene.command("trigger a").exits(0);
-    assert_eq!(host.logs_for("a", "iteration-success")["iteration"], 2);
+    host.until(|record| record.is("iteration-success") && record["loop"] == "a" && record["iteration"] == 2);
     scene.command("trigger b").exits(1).mentions("resume it");
     scene.command("resume").exits(0);
     shows("iteration 2 for").omits("paused");

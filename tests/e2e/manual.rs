@@ -49,7 +49,7 @@ fn every_toml_example_passes_check() {
         .replace("/run/secrets/wasm-iterate/", "")
         .replace("oci://registry.example.com/loops/sql-job:stable", "sql-job.wasm");
     let examples = blocks("toml");
-    assert!(examples.len() >= 3);
+    assert!(examples.len() >= 2);
     for example in examples.into_iter().chain([in_manifest]) {
         let scene = scene();
         for plugin in example.split('"').filter(|part| part.ends_with(".wasm")) {

@@ -30,7 +30,7 @@ settings! {
         /// Stay up after every loop has finished.
         "keep-running" "BOOL" keep_running: bool = false;
         /// Keep compiled and pulled plugins here. It is safe to delete, and optional if unwritable.
-        "cache-dir" "DIR" cache_dir: Option<PathBuf> = None => "the user's cache folder";
+        "cache-dir" "DIR" cache_dir: Option<PathBuf> = None => "wasm-iterate in $XDG_CACHE_HOME or ~/.cache";
         /// Share limits, schedules and pauses with other hosts through this Redis.
         "redis" "URL" redis: Option<Secret> = None;
         /// Form one fleet with the hosts that have the same Redis and namespace.
@@ -67,7 +67,9 @@ impl HostSettings {
     }
 
     pub(crate) fn cache_path(&self) -> Option<PathBuf> {
-        self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("wasm-iterate")))
+        let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        let users = xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        self.cache_dir.clone().or_else(|| Some(users?.join("wasm-iterate")))
     }
 
     /// Values that cannot work, each with the key to mend.
