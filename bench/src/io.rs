@@ -77,5 +77,8 @@ fn bare_commits(path: &std::path::Path) -> f64 {
     connection.execute_batch("pragma journal_mode = wal; pragma synchronous = full; create table if not exists t (k text primary key, v)").unwrap();
     let mut upsert =
         connection.prepare("insert into t values ('k', ?) on conflict do update set v = excluded.v").unwrap();
-    timed(|| (0..COMMITS).for_each(|value| assert_eq!(upsert.execute([value]), Ok(1)))) / f64::from(COMMITS)
+    let mut commit = |times| (0..times).for_each(|value| assert_eq!(upsert.execute([value]), Ok(1)));
+    // Until the write-ahead log has its full size, each sync also has to grow the file.
+    commit(2 * COMMITS);
+    timed(|| commit(COMMITS)) / f64::from(COMMITS)
 }

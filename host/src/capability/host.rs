@@ -8,7 +8,7 @@ use super::bindings::wasm_iterate::plugin::host::Host;
 impl Host for Sandbox {
     #[inline]
     fn touch_watchdog(&mut self) {
-        self.watch.touch();
+        self.watch.touch_lately();
     }
 
     fn stop_requested(&mut self) -> bool {

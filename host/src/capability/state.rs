@@ -27,9 +27,9 @@ impl Host for Sandbox {
     }
 
     async fn checkpoint(&mut self) -> Result<(), wit::Error> {
-        self.watch.touch();
+        self.watch.touch_lately();
         self.staged().await?.commit().await?;
-        self.watch.touch();
+        self.watch.touch_lately();
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::iteration::Watch;
-use crate::clock::Moment;
+use crate::clock::{Alarm, Moment};
 use crate::fleet::Lease;
 use crate::outcome::{Failure, Outcome, Reason};
 use crate::text::Exact;
@@ -21,7 +21,7 @@ pub struct Deadlines<'a> {
 
 impl Deadlines<'_> {
     /// Goes on with a call that did not finish in its first poll, until it does or a deadline passes.
-    pub async fn enforce(self, mut call: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
+    pub async fn enforce(self, mut call: Pin<&mut impl Future<Output = Outcome>>, alarm: &mut Alarm) -> Outcome {
         let control = &self.watch.control;
         // The first poll registered the waker. Polling again before a wake would undo a guest's yield.
         let mut just_polled = true;
@@ -33,12 +33,12 @@ impl Deadlines<'_> {
                 ready => ready,
             },
         });
-        let alarm = async {
+        let too_late = async {
             loop {
                 let version = control.version();
                 let due = self.due();
                 tokio::select! {
-                    () = due.reached() => {}
+                    () = alarm.ring_at(due) => {}
                     () = control.changed_since(version) => {}
                     () = revoked(self.lease) => {}
                 }
@@ -50,13 +50,14 @@ impl Deadlines<'_> {
         tokio::select! {
             biased;
             outcome = &mut guarded => outcome,
-            failure = alarm => Err(failure),
+            failure = too_late => Err(failure),
         }
     }
 
     /// The failure for the earliest deadline that has passed.
     #[inline]
     pub fn missed(self, now: Moment) -> Option<Failure> {
+        self.watch.time_late_touch(now);
         let due = self.due();
         (now >= due).then(|| self.describe(due))
     }

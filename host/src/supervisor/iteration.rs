@@ -83,6 +83,8 @@ pub struct Watch {
     retry_after_millis: AtomicU64,
     /// Whether the deadlines apply, which they do not to a commit.
     called: AtomicBool,
+    /// A touch that has not been given a time yet.
+    touched_lately: AtomicBool,
 }
 
 impl Watch {
@@ -97,6 +99,7 @@ impl Watch {
             watchdog_nanos: AtomicU64::default(),
             retry_after_millis: AtomicU64::default(),
             called: AtomicBool::default(),
+            touched_lately: AtomicBool::default(),
         }
     }
 
@@ -143,8 +146,21 @@ impl Watch {
         self.watchdog_due().min(self.deadline.get()).min(self.control.cutoff.get())
     }
 
+    /// A touch by a guest. It yields within a tick, and the touch is timed then, which spares reading the clock.
     #[inline]
-    pub fn touch(&self) {
+    pub fn touch_lately(&self) {
+        self.touched_lately.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn time_late_touch(&self, now: Moment) {
+        if self.touched_lately.load(Relaxed) {
+            self.touched_lately.store(false, Relaxed);
+            self.touched.set(now);
+        }
+    }
+
+    fn touch(&self) {
         let now = Moment::now();
         // A handler that blocked its thread past the watchdog cannot undo that afterwards.
         if now < self.watchdog_due() {

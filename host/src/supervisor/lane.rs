@@ -12,7 +12,7 @@ use super::enforce::{Deadlines, poll_caught};
 use super::iteration::Iteration;
 use super::record::LaneRecord;
 use super::turn::{Due, Turns};
-use crate::clock::Moment;
+use crate::clock::{Alarm, Moment};
 use crate::event::{EventKind, Level};
 use crate::fleet::Slot;
 use crate::outcome::{Failure, Next, Outcome, Reason};
@@ -32,6 +32,7 @@ pub struct Lane<H: Handler> {
     iteration: Iteration,
     turns: Turns,
     pacing: Pacing,
+    alarm: Alarm,
     /// When the lane last got its thread back.
     resumed: Moment,
 }
@@ -50,6 +51,7 @@ impl<H: Handler> Lane<H> {
             turns: Turns::new(shared.control.clone(), record.clone(), shared.surroundings.host.lease),
             state: H::Lane::default(),
             pacing: Pacing::default(),
+            alarm: Alarm::default(),
             resumed: Moment::now(),
             shared,
             handler,
@@ -64,7 +66,7 @@ impl<H: Handler> Lane<H> {
             let slot = if self.turns.is_clear() {
                 None
             } else {
-                just_now = None;
+                (just_now, self.alarm) = (None, Alarm::default());
                 let Ok(slot) = self.turns.next().await else { return LaneEnd::Dismissed };
                 slot
             };
@@ -76,7 +78,7 @@ impl<H: Handler> Lane<H> {
                 let mut call = pin!(self.handler.iterate(&mut self.state, &self.iteration));
                 match poll_fn(|cx| Poll::Ready(poll_caught(call.as_mut(), cx))).await {
                     Poll::Ready(outcome) => outcome,
-                    Poll::Pending => Box::pin(deadlines.enforce(call)).await,
+                    Poll::Pending => Box::pin(deadlines.enforce(call, &mut self.alarm)).await,
                 }
             };
             let mut end = Moment::now();
