@@ -4,7 +4,7 @@ GUESTS := --workspace --exclude wasm-iterate --exclude wasm-iterate-sdk --exclud
 WASM := target/guests/wasm32-wasip2/guest
 export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/tests/tools/node_modules/.bin:$(PATH)
 
-.PHONY: demo demo-page test soak lint deny package bench docs host guests setup wasm-target
+.PHONY: demo demo-page test soak fuzz lint deny package bench docs host guests setup wasm-target
 
 demo: host guests
 	target/debug/wasm-iterate run $(WASM)/demo.wasm --watchdog 1s --wait-time 300ms --max-iterations 5
@@ -20,6 +20,9 @@ test: setup guests
 
 soak: setup guests
 	SOAK_MINUTES=15 cargo test --workspace --locked --test e2e -- soak:: --nocapture
+
+fuzz:
+	tests/tools/fuzz
 
 lint: setup wasm-target
 	cargo fmt --all --check

@@ -43,6 +43,8 @@ mod config;
 mod digest;
 mod event;
 mod fleet;
+#[cfg(fuzzing)]
+mod fuzz;
 mod observe;
 mod outcome;
 mod plugin;

@@ -6,6 +6,7 @@ mod fleet;
 mod heartbeat;
 mod http;
 mod library;
+mod limits;
 mod loading;
 mod logs;
 mod manual;

@@ -20,6 +20,8 @@ use wasmtime::component::{HasSelf, Linker};
 use self::bindings::wasm_iterate::plugin;
 pub use self::grants::{Belongings, Grants};
 pub use self::limits::{LimitExceeded, MAX_HANDLES, MAX_HOST_CALL_BYTES, MAX_TABLE_ELEMENTS};
+#[cfg(fuzzing)]
+pub use self::postgres::decode::rows as decode_rows;
 pub use self::sandbox::Sandbox;
 
 /// What the host offers to components, as a refusal lists it.

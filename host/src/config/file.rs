@@ -38,7 +38,7 @@ fn read_text(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
-fn parse(text: &str, path: &Path, inspect: Inspect<'_>) -> anyhow::Result<Config> {
+pub fn parse(text: &str, path: &Path, inspect: Inspect<'_>) -> anyhow::Result<Config> {
     let mut reader = Reader::new(path);
     let config = reader
         .document(text)

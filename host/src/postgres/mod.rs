@@ -10,6 +10,8 @@ mod pool;
 mod target;
 mod verify;
 
+#[cfg(fuzzing)]
+pub use connection::Column;
 pub use connection::{Connection, Param, Reply, Statement};
 pub use pool::{Pool, Pooled};
 pub use target::Target;

@@ -1,6 +1,6 @@
 //! The `wasm-iterate:postgres` interface.
 
-mod decode;
+pub mod decode;
 mod encode;
 mod session;
 

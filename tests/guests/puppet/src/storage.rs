@@ -16,6 +16,7 @@ pub fn state(verb: &str, operand: &str) -> Step {
         "keys" => return say(state::keys(key, None, u32::MAX)?.join(" ")),
         "set" => state::set(key, rest)?,
         "fill" => state::set(key, vec![b'x'; rest.parse()?])?,
+        "scan" => (0..key.parse::<u32>()?).try_for_each(|key| state::get(&key.to_string()).map(drop))?,
         "delete" => state::delete(key)?,
         "checkpoint" => state::checkpoint()?,
         "bump" => {
