@@ -10,12 +10,13 @@ pub struct Panel {
     pub series: [Vec<f64>; 2],
 }
 
-pub fn bars(file: &str, title: &str, bars: &[(&str, f64)]) {
+/// The bars in `ours` stand out.
+pub fn bars(file: &str, title: &str, bars: &[(&str, f64)], ours: std::ops::Range<usize>) {
     let longest = bars.iter().map(|bar| bar.1).fold(0.0, f64::max);
     let mut body = text(16.0, 24.0, "start", title);
     for (index, (name, seconds)) in bars.iter().enumerate() {
         let (y, width) = (40.0 + 26.0 * index as f64, 440.0 * seconds / longest);
-        let colour = if name.starts_with(['b', 'N', 'E']) { GREY } else { BLUE };
+        let colour = if ours.contains(&index) { BLUE } else { GREY };
         body += &format!("<rect x='190' y='{y}' width='{width:.1}' height='18' fill='{colour}'/>\n");
         body += &(text(180.0, y + 14.0, "end", name) + &text(198.0 + width, y + 14.0, "start", &time(*seconds)));
     }

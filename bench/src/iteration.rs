@@ -58,7 +58,7 @@ pub fn overhead() {
             format!("{:.2}× as fast as Node; {:.2}× the bare call", node / seconds, seconds / bare),
         );
     }
-    chart::bars("iteration.svg", "One empty iteration (shorter is better)", &bars);
+    chart::bars("iteration.svg", "One empty iteration (shorter is better)", &bars, 1..5);
     against("with `listen`", listening, "without", plain);
     row("with a `limit`, in memory", time(limited), format!("{} more", time(limited - plain)));
     for format in ["text", "json"] {
