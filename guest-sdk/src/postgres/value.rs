@@ -66,10 +66,12 @@ scalars! {
     i64: |this| Scalar::Integer(*this), Scalar::Integer(value) => Some(*value);
     f32: |this| Scalar::Float((*this).into()), Scalar::Float(value) => Some(*value as f32);
     f64: |this| Scalar::Float(*this), Scalar::Float(value) => Some(*value);
-    String: |this| Scalar::Text(this.clone()), Scalar::Text(text) | Scalar::Numeric(text) | Scalar::Uuid(text) | Scalar::Json(text) => Some(text.clone());
+    String: |this| Scalar::Text(this.clone()),
+        Scalar::Text(text) | Scalar::Numeric(text) | Scalar::Uuid(text) | Scalar::Json(text) => Some(text.clone());
     Vec<u8>: |this| Scalar::Bytes(this.clone()), Scalar::Bytes(bytes) => Some(bytes.clone());
     Numeric: |this| Scalar::Numeric(this.0.clone()), Scalar::Numeric(text) => Some(Self(text.clone()));
-    SystemTime: |this| Scalar::Timestamptz(to_micros(*this)), Scalar::Timestamptz(micros) | Scalar::Timestamp(micros) => from_micros(*micros);
+    SystemTime: |this| Scalar::Timestamptz(to_micros(*this)),
+        Scalar::Timestamptz(micros) | Scalar::Timestamp(micros) => from_micros(*micros);
     serde_json::Value: |this| Scalar::Json(this.to_string()), Scalar::Json(text) => serde_json::from_str(text).ok();
 }
 

@@ -27,7 +27,8 @@ pub fn check(loops: &[LoopConfig]) -> anyhow::Result<()> {
     let needed = lanes * MAPPINGS_PER_LANE + HOST_MAPPINGS;
     ensure!(
         needed <= limit,
-        "{lanes} lanes need about {needed} memory mappings, and the kernel allows {limit}; run `sysctl vm.max_map_count={}`, or use fewer lanes",
+        "{lanes} lanes need about {needed} memory mappings, and the kernel allows {limit}; run `sysctl \
+         vm.max_map_count={}`, or use fewer lanes",
         2 * needed
     );
 
@@ -35,7 +36,8 @@ pub fn check(loops: &[LoopConfig]) -> anyhow::Result<()> {
     let needed = lanes * SPACE_PER_LANE + HOST_SPACE;
     ensure!(
         needed <= limit,
-        "{lanes} lanes need about {} of address space, and the limit is {}; raise `ulimit -v` (LimitAS in systemd), or use fewer lanes",
+        "{lanes} lanes need about {} of address space, and the limit is {}; raise `ulimit -v` (LimitAS in systemd), \
+         or use fewer lanes",
         Size(needed),
         Size(limit)
     );
@@ -47,7 +49,8 @@ pub fn check(loops: &[LoopConfig]) -> anyhow::Result<()> {
     let (needed, limit) = (loops.iter().map(files).sum::<u64>() + HOST_FILES, raise_file_limit());
     ensure!(
         needed <= limit,
-        "these loops need at least {needed} open files, and the limit is {limit}; raise `ulimit -Hn` (LimitNOFILE in systemd), or use fewer lanes"
+        "these loops need at least {needed} open files, and the limit is {limit}; raise `ulimit -Hn` (LimitNOFILE in \
+         systemd), or use fewer lanes"
     );
     Ok(())
 }

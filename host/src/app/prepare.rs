@@ -1,13 +1,13 @@
 //! Gets loops' code and grants ready, with one fetch and one compilation for each plugin.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::Host;
+use super::{Host, machine};
 use crate::capability::{Belongings, Grants};
 use crate::config::{LoopConfig, Source};
 use crate::plugin::{Binary, Code, Demand, Loader, Plugin};
@@ -43,8 +43,25 @@ pub struct Prepared {
 type Loaded = Result<Arc<Code>, String>;
 
 impl Host {
+    /// Prepares the loops of a start, and reports every problem at once.
+    pub(crate) async fn prepare_all(&self, loops: Vec<LoopConfig>) -> anyhow::Result<Vec<Prepared>> {
+        let (mut loader, lanes) = (self.loader.clone(), machine::lanes(&loops));
+        loader.show_progress = true;
+        let results = self
+            .prepare(&loader, loops.into_iter().map(Wanted::new).collect(), &Others { lanes, ..Others::default() })
+            .await;
+        let problems: BTreeSet<_> = results
+            .iter()
+            .filter_map(|result| Some(format!("{:#}", result.as_ref().err()?).replace('\n', " ")))
+            .collect();
+        if !problems.is_empty() {
+            bail!(Vec::from_iter(problems).join("\n"));
+        }
+        results.into_iter().collect()
+    }
+
     /// Gives a result for each loop, in order.
-    pub(crate) async fn prepare(
+    pub(super) async fn prepare(
         &self,
         loader: &Loader,
         wanted: Vec<Wanted>,

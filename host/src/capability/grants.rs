@@ -110,7 +110,8 @@ fn resolve(grant: &DirGrant, private: &[(&str, PathBuf)]) -> anyhow::Result<DirG
         let folder = real_path(folder);
         if folder.starts_with(&host) || host.starts_with(&folder) {
             bail!(
-                "dir: {shown} overlaps {setting} ({}), which no plugin may reach; grant a narrower folder, or set {setting} elsewhere",
+                "dir: {shown} overlaps {setting} ({}), which no plugin may reach; grant a narrower folder, or set \
+                 {setting} elsewhere",
                 folder.display()
             );
         }

@@ -25,8 +25,8 @@ pub use self::postgres::decode::rows as decode_rows;
 pub use self::sandbox::Sandbox;
 
 /// What the host offers to components, as a refusal lists it.
-pub const OFFERED: &str = "wasm-iterate:plugin@0.1 (host, state, telemetry), wasm-iterate:postgres@0.1 (client) \
-                           and WASI 0.2 (cli, clocks, filesystem, http, io, random, sockets)";
+pub const OFFERED: &str = "wasm-iterate:plugin@0.1 (host, state, telemetry), wasm-iterate:postgres@0.1 (client) and \
+                           WASI 0.2 (cli, clocks, filesystem, http, io, random, sockets)";
 
 /// Links every interface, granted or not: Python and JavaScript components import ones that they never call.
 pub fn link(linker: &mut Linker<Sandbox>) -> wasmtime::Result<()> {

@@ -12,7 +12,8 @@ use super::flags::AddressFlags;
 use crate::admin::discovery;
 use crate::tls::Trust;
 
-const HOW_TO_LISTEN: &str = "start the host with `--listen 127.0.0.1:9464` (or set listen in its file), and if it runs in another folder, give its --data-dir or --config";
+const HOW_TO_LISTEN: &str = "start the host with `--listen 127.0.0.1:9464` (or set listen in its file), and if it \
+                             runs in another folder, give its --data-dir or --config";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -214,8 +214,8 @@ mod tests {
         super::parse(text, Path::new("etc/loops.toml"), &|_| Vec::new())
     }
 
-    const SAMPLE: &str = "lease = 2.5\n[defaults]\nwait-time = '5s'\nenv = { A = 'a', B = 'b' }\nallow-tcp = ['a:1']\n\
-                          [loops.x]\nplugin = 'x.wasm'\nenv = { B = 2 }\nallow-tcp = ['b:2']\n";
+    const SAMPLE: &str = "lease = 2.5\n[defaults]\nwait-time = '5s'\nenv = { A = 'a', B = 'b' }\nallow-tcp = \
+                          ['a:1']\n[loops.x]\nplugin = 'x.wasm'\nenv = { B = 2 }\nallow-tcp = ['b:2']\n";
 
     #[test]
     fn own_values_replace_defaults_and_env_merges() {

@@ -35,7 +35,8 @@ pub fn outcome(error: &wasmtime::Error, last_words: &[String], settings: &LoopSe
             (
                 Reason::Memory,
                 format!(
-                    "stopped on holding more than {MAX_HANDLES} handles, the host's fixed cap; drop the files, sockets, responses and queries that it has finished with"
+                    "stopped on holding more than {MAX_HANDLES} handles, the host's fixed cap; drop the files, \
+                     sockets, responses and queries that it has finished with"
                 ),
             )
         }

@@ -18,7 +18,8 @@ const ADDRESS_SPACE: u64 = 1 << 46;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flavour {
     pub metered: bool,
-    /// Bounds checks in place of guard regions. They halve the speed of some code, so only want of address space calls for them.
+    /// Bounds checks in place of guard regions. They halve the speed of some code,
+    /// so only want of address space calls for them.
     pub compact: bool,
 }
 

@@ -69,7 +69,10 @@ impl Loader {
             None => {
                 let artifact = Artifact { bytes: self.precompile(name, &engine, binary, is_component)?, is_component };
                 if let Err(error) = self.cache.put(&key.0, &artifact.bytes) {
-                    self.events.emit(EventKind::info(format!("cannot cache the compiled plugin, so each start compiles it again: {error}; set cache-dir to a writable folder")));
+                    self.events.emit(EventKind::info(format!(
+                        "cannot cache the compiled plugin, so each start compiles it again: {error}; set cache-dir to \
+                         a writable folder"
+                    )));
                 }
                 artifact
             }
@@ -99,7 +102,12 @@ impl Loader {
             }
         });
         spinner.finish_and_clear();
-        compiled.map_err(|error| anyhow!("it is not valid WebAssembly, and may be truncated or still being copied; build or copy it again ({error:#})"))
+        compiled.map_err(|error| {
+            anyhow!(
+                "it is not valid WebAssembly, and may be truncated or still being copied; build or copy it again \
+                 ({error:#})"
+            )
+        })
     }
 }
 

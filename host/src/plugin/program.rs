@@ -146,13 +146,14 @@ fn module_exports(module: &Module) -> Vec<String> {
 fn wrong_world(exports: &[String]) -> anyhow::Error {
     let found = if exports.is_empty() { "nothing".into() } else { exports[..exports.len().min(10)].join(", ") };
     anyhow!(
-        "it exports {found}, and a plugin must export {HANDLER_EXPORT}0, or be a WASI command ({COMMAND_EXPORT}x, or _start in a module); \
-         `wasm-iterate new NAME` makes a project that does"
+        "it exports {found}, and a plugin must export {HANDLER_EXPORT}0, or be a WASI command ({COMMAND_EXPORT}x, or \
+         _start in a module); `wasm-iterate new NAME` makes a project that does"
     )
 }
 
 fn unknown_import(error: &wasmtime::Error, offered: &str) -> anyhow::Error {
     anyhow!(
-        "it needs an import that this host lacks: {error:#}. The host offers {offered}; rebuild the plugin without that import, or upgrade the host"
+        "it needs an import that this host lacks: {error:#}. The host offers {offered}; rebuild the plugin without \
+         that import, or upgrade the host"
     )
 }

@@ -153,7 +153,7 @@ mod tests {
         #[test]
         fn gives_up_exactly_when_faults_in_a_row_reach_the_limit(
             max_failures in 0..5u32,
-            history in prop::collection::vec((prop::option::weighted(0.8, prop::sample::select(&Reason::ALL[..])), prop::bool::weighted(0.1)), 0..40),
+            history in prop::collection::vec((crate::testing::outcome(), prop::bool::weighted(0.1)), 0..40),
         ) {
             let rules = Rules { max_failures, ..DEFAULTS };
             let mut pacing = Pacing::default();

@@ -65,8 +65,9 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn outages_never_sway_the_verdict(history in prop::collection::vec(prop::option::weighted(0.8, prop::sample::select(&Reason::ALL[..])), 0..20)) {
-            let own: Vec<_> = history.iter().copied().filter(|outcome| outcome.is_none_or(Reason::is_handlers_fault)).collect();
+        fn outages_never_sway_the_verdict(history in prop::collection::vec(crate::testing::outcome(), 0..20)) {
+            let mut own = history.clone();
+            own.retain(|outcome| outcome.is_none_or(Reason::is_handlers_fault));
             prop_assert_eq!(verdict(&history).map(|found| found.1), verdict(&own).map(|found| found.1));
         }
     }

@@ -37,7 +37,10 @@ impl FromStr for Schedule {
             .fixed_time_rule(FixedTimeRule::NoWildcard)
             .build();
         let cron = parser.parse(text).map_err(|error| {
-            format!("not a cron expression ({error}); use five fields such as \"30 2 * * *\", six with seconds first, or @hourly")
+            format!(
+                "not a cron expression ({error}); use five fields such as \"30 2 * * *\", six with seconds first, or \
+                 @hourly"
+            )
         })?;
         let schedule = Self { cron: Arc::new(cron), text: text.to_owned() };
         match schedule.next_after(Timestamp::UNIX_EPOCH, &TimeZone::UTC) {

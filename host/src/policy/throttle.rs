@@ -138,7 +138,8 @@ mod tests {
 
         #[test]
         fn the_limit_stays_in_range_and_moves_the_right_way(
-            a in 1..u32::MAX, b in 1..50u32, lanes in 1..100u32, seconds in 0..20u64, connections in prop::option::of(0.0..10.0f64),
+            a in 1..u32::MAX, b in 1..50u32, lanes in 1..100u32,
+            seconds in 0..20u64, connections in prop::option::of(0.0..10.0f64),
         ) {
             let standing = Standing { limit: a.min(b), maximum: a.max(b), lanes };
             if let Some(change) = BUDGETS.step(standing, Usage { db_time: Duration::from_secs(seconds), connections }) {

@@ -51,9 +51,12 @@ impl Target {
         if own_root && ssl_mode == SslMode::Require {
             ssl_mode = SslMode::VerifyCa;
         }
-        let config: Config = format!("{base}?{}", others.join("&"))
-            .parse()
-            .map_err(|_| anyhow!("the URL is not valid; check its port and options, and percent-encode special characters in the password"))?;
+        let config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|_| {
+            anyhow!(
+                "the URL is not valid; check its port and options, and percent-encode special characters in the \
+                 password"
+            )
+        })?;
         ensure!(!config.get_hosts().is_empty(), "the URL names no host; for a socket, add ?host=/var/run/postgresql");
         Ok(Self { config, ssl_mode, trust })
     }

@@ -66,11 +66,13 @@ pub enum Error {
     #[error("{0}")]
     Unavailable(String),
     #[error(
-        "the state in {location} has format {found}, and this wasm-iterate reads up to {FORMAT_VERSION}; upgrade wasm-iterate"
+        "the state in {location} has format {found}, and this wasm-iterate reads up to {FORMAT_VERSION}; upgrade \
+         wasm-iterate"
     )]
     NewerFormat { location: String, found: u32 },
     #[error(
-        "state is not granted: with redis set, choose where it lives with --state-store local, or a Postgres URL to share it"
+        "state is not granted: with redis set, choose where it lives with --state-store local, or a Postgres URL to \
+         share it"
     )]
     NoStore,
 }

@@ -80,19 +80,22 @@ impl StateStore for Postgres {
     }
 
     async fn get(&self, loop_name: &str, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let sql = "select encode(value, 'hex') from wasm_iterate_state where (namespace, loop, key) = ($1, $2, decode($3, 'hex'))";
+        let sql = "select encode(value, 'hex') from wasm_iterate_state
+                   where (namespace, loop, key) = ($1, $2, decode($3, 'hex'))";
         let reply = self.query(self.statement(sql, loop_name, [hex::encode(key)])).await?;
         Ok(reply.rows.first().map(|row| bytes(row, 0)))
     }
 
     async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error> {
-        let sql = "select encode(key, 'hex') from wasm_iterate_state where namespace = $1 and loop = $2 and key >= decode($3, 'hex') order by key limit $4";
+        let sql = "select encode(key, 'hex') from wasm_iterate_state
+                   where namespace = $1 and loop = $2 and key >= decode($3, 'hex') order by key limit $4";
         let reply = self.query(self.statement(sql, loop_name, [hex::encode(start), limit.to_string()])).await?;
         Ok(reply.rows.iter().map(|row| text(row, 0)).collect())
     }
 
     async fn loops(&self) -> Result<Vec<String>, Error> {
-        let sql = "select distinct encode(convert_to(loop, 'UTF8'), 'hex') collate \"C\" from wasm_iterate_state where namespace = $1 order by 1";
+        let sql = "select distinct encode(convert_to(loop, 'UTF8'), 'hex') collate \"C\"
+                   from wasm_iterate_state where namespace = $1 order by 1";
         Ok(self
             .query(Statement::new(sql, [self.namespace.clone()]))
             .await?
@@ -103,7 +106,8 @@ impl StateStore for Postgres {
     }
 
     async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<Entry>, Error> {
-        let sql = "declare dump cursor for select encode(convert_to(loop, 'UTF8'), 'hex'), encode(key, 'hex'), encode(value, 'hex')
+        let sql = "declare dump cursor for
+                   select encode(convert_to(loop, 'UTF8'), 'hex'), encode(key, 'hex'), encode(value, 'hex')
                    from wasm_iterate_state where namespace = $1 and $2 in ('', loop) order by loop, key";
         let declare = self.statement(sql, loop_name.unwrap_or_default(), []);
         self.with(async move |connection| {
@@ -130,14 +134,16 @@ impl StateStore for Postgres {
         // The timeout frees the lock if this host vanishes, and a commit must not be less durable than we promise.
         let lock = self.statement(
             "select set_config('idle_in_transaction_session_timeout', '30s', true),
-                    set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true),
+                    set_config('synchronous_commit',
+                               replace(current_setting('synchronous_commit'), 'off', 'on'), true),
                     pg_advisory_xact_lock(hashtext('wasm-iterate ' || $1), hashtext($2))",
             name,
             [],
         );
         let check = self.statement(
             "select seen.key from unnest($3::text[], $4::text[]) as seen (key, hash)
-             left join wasm_iterate_state as stored on (namespace, loop, stored.key) = ($1, $2, decode(seen.key, 'hex'))
+             left join wasm_iterate_state as stored
+             on (namespace, loop, stored.key) = ($1, $2, decode(seen.key, 'hex'))
              where encode(sha256(stored.value), 'hex') is distinct from seen.hash limit 1",
             name,
             [
@@ -146,8 +152,12 @@ impl StateStore for Postgres {
             ],
         );
         let write = self.statement(
-            "with writes as (select decode(key, 'hex') as key, decode(value, 'hex') as value from unnest($3::text[], $4::text[]) as given (key, value)),
-             deleted as (delete from wasm_iterate_state where namespace = $1 and loop = $2 and key in (select key from writes where value is null))
+            "with writes as (
+                 select decode(key, 'hex') as key, decode(value, 'hex') as value
+                 from unnest($3::text[], $4::text[]) as given (key, value)),
+             deleted as (
+                 delete from wasm_iterate_state
+                 where namespace = $1 and loop = $2 and key in (select key from writes where value is null))
              insert into wasm_iterate_state select $1, $2, key, value from writes where value is not null
              on conflict (namespace, loop, key) do update set value = excluded.value",
             name,
@@ -173,7 +183,9 @@ async fn prepare(connection: &mut Connection) -> Result<u32, postgres::Error> {
     if run("select where to_regclass('wasm_iterate_format') is null").await?.count > 0 {
         run("begin isolation level read committed").await?;
         run("select pg_advisory_xact_lock(hashtext('wasm-iterate tables'))").await?;
-        run("create table if not exists wasm_iterate_state (namespace text, loop text, key bytea, value bytea not null, primary key (namespace, loop, key))").await?;
+        run("create table if not exists wasm_iterate_state
+             (namespace text, loop text, key bytea, value bytea not null, primary key (namespace, loop, key))")
+        .await?;
         run(&format!("create table if not exists wasm_iterate_format as select {FORMAT_VERSION} as version")).await?;
         run("commit").await?;
     }

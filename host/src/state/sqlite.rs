@@ -183,7 +183,8 @@ fn prepare(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     if found == 0 {
         connection.execute_batch(&format!(
             "begin immediate;
-             create table if not exists state (loop text not null, key text not null, value blob not null, primary key (loop, key));
+             create table if not exists state
+                 (loop text not null, key text not null, value blob not null, primary key (loop, key));
              pragma user_version = {FORMAT_VERSION};
              commit"
         ))?;

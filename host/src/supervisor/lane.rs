@@ -178,7 +178,8 @@ impl<H: Handler> Lane<H> {
         }
         if reason == Reason::Conflict && self.pacing.failures() == PERSISTENT_CONFLICTS {
             watch.emit(EventKind::warning(format!(
-                "state conflicts persist ({PERSISTENT_CONFLICTS} in a row); give each lane keys of its own, or set limit = 1"
+                "state conflicts persist ({PERSISTENT_CONFLICTS} in a row); give each lane keys of its own, or set \
+                 limit = 1"
             )));
         }
         if step == Step::GiveUp {

@@ -95,7 +95,8 @@ mod tests {
 
         #[test]
         fn an_encoded_array_reads_back(items in prop::collection::vec(prop::option::of(r#"NULL|[a\\",{} é=\[]{0,6}"#), 0..6)) {
-            let text = super::super::encode::array(items.iter().map(|item| item.clone().map(Scalar::Text)).collect()).unwrap();
+            let scalars = items.iter().map(|item| item.clone().map(Scalar::Text)).collect();
+            let text = super::super::encode::array(scalars).unwrap();
             prop_assert_eq!(array_items(&text), Some(items));
         }
 

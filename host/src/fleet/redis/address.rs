@@ -13,7 +13,8 @@ use redis::{
 };
 use tokio::sync::mpsc::UnboundedSender;
 
-const FORMS: &str = "expected redis[s]://[USER:PASSWORD@]HOST[:PORT][,HOST…][/DB] or redis[s]+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST…]/MASTER[/DB]";
+const FORMS: &str = "expected redis[s]://[USER:PASSWORD@]HOST[:PORT][,HOST…][/DB] or \
+                     redis[s]+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST…]/MASTER[/DB]";
 
 pub enum Address {
     /// One server, or some nodes of a Cluster.

@@ -237,7 +237,8 @@ impl RedisGate {
         Some(EventKind::info(match (before, now) {
             _ if before == now => return None,
             (_, Some(Hold::RedisNew)) => format!(
-                "Redis is new to this loop, or was emptied or replaced; nothing is granted for one lease ({}), in case earlier slots are still in use",
+                "Redis is new to this loop, or was emptied or replaced; nothing is granted for one lease ({}), in \
+                 case earlier slots are still in use",
                 Exact(self.link.lease)
             ),
             (_, Some(Hold::StandingBy)) => "standing by while another host runs this singleton".into(),
