@@ -1,6 +1,7 @@
 //! Calls every import of the WIT as 0.1.0 published it, so that a change that would break shipped
 //! plugins fails a test. Never edit the copy in `wit/`.
 #![cfg(target_arch = "wasm32")]
+#![expect(missing_docs, reason = "generated code")]
 
 wit_bindgen::generate!({
     path: "wit",
