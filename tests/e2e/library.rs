@@ -51,7 +51,8 @@ async fn a_native_handler_fails_in_every_way_and_carries_on() {
                 std::thread::sleep(5 * MOMENT);
                 iteration.touch_watchdog();
             }
-            3 => panic!("on purpose"),
+            // Unlike `panic!`, this prints no backtrace, which can take longer than the watchdog.
+            3 => std::panic::resume_unwind(Box::new("on purpose")),
             4 => _ = "x".parse::<u8>()?,
             _ => {}
         }
