@@ -62,6 +62,12 @@ impl Roster {
         self.0.read().values().cloned().collect()
     }
 
+    /// The loop, if there is exactly one.
+    pub fn only(&self) -> Option<Arc<Entry>> {
+        let loops = self.0.read();
+        loops.values().next().filter(|_| loops.len() == 1).cloned()
+    }
+
     pub fn insert(&self, entry: Arc<Entry>) {
         self.0.write().insert(entry.name.clone(), entry);
     }

@@ -145,9 +145,9 @@ impl Reloader {
     }
 
     fn reject(&self, entry: Option<&Entry>, error: &anyhow::Error) -> String {
-        let all = self.staff.roster.all();
+        let only = self.staff.roster.only();
         // With a single loop, whatever went wrong concerns that loop.
-        let entry = entry.or(all.first().filter(|_| all.len() == 1).map(|only| &**only));
+        let entry = entry.or(only.as_deref());
         let message = format!("{error:#}").replace('\n', "; ");
         let (events, digest) = match entry {
             Some(entry) => (entry.running.events(), entry.plugin.code().digest.clone()),

@@ -52,7 +52,10 @@ impl Watcher {
         self.watched.retain(|source, _| sources.contains(source));
         for source in sources {
             self.watched.entry(source).or_insert_with_key(|source| match source {
-                Source::File(path) => Watched { loaded: stamp(path), seen: stamp(path), next_poll: Moment::ZERO },
+                Source::File(path) => {
+                    let seen = stamp(path);
+                    Watched { loaded: seen.clone(), seen, next_poll: Moment::ZERO }
+                }
                 Source::Registry(_) => Watched {
                     loaded: String::new(),
                     seen: String::new(),
