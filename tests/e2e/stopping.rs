@@ -67,8 +67,21 @@ fn a_second_signal_cuts_off_a_drain_without_limit() {
     host.says("inside");
     host.signal(Signal::TERM);
     host.logs("draining");
+    // Any sooner, and it would be the same request.
+    std::thread::sleep(std::time::Duration::from_millis(250));
     host.signal(Signal::INT);
     assert_eq!(host.exits(3).outcomes(), ["shutdown"]);
+}
+
+#[test]
+fn a_signal_that_is_sent_twice_is_one_request() {
+    let scene = scene();
+    let mut host = scene.puppet("", &["say inside", "until-stop", "sleep 500"]).start();
+    host.says("inside");
+    // Two kinds, because the kernel would merge two of one.
+    host.signal(Signal::TERM);
+    host.signal(Signal::INT);
+    assert_eq!(host.exits(0).outcomes(), ["success"]);
 }
 
 #[test]

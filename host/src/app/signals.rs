@@ -1,11 +1,18 @@
 //! The signals that a host obeys.
 
+use std::time::Duration;
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::clock::Moment;
+
+/// `timeout` and some init systems signal both the process and its group, which is one request.
+const SAME_REQUEST: Duration = Duration::from_millis(250);
 
 pub struct StopSignals {
     terminate: Signal,
     interrupt: Signal,
-    received: u32,
+    first: Option<Moment>,
 }
 
 /// Installs the handlers, and gives SIGHUP apart. This comes first, as PID 1 ignores a signal that it has no handler for.
@@ -15,7 +22,7 @@ pub fn listen() -> std::io::Result<(StopSignals, Signal)> {
     let stop = StopSignals {
         terminate: signal(SignalKind::terminate())?,
         interrupt: signal(SignalKind::interrupt())?,
-        received: 0,
+        first: None,
     };
     Ok((stop, signal(SignalKind::hangup())?))
 }
@@ -27,15 +34,17 @@ impl StopSignals {
             _ = self.terminate.recv() => "SIGTERM",
             _ = self.interrupt.recv() => "SIGINT",
         };
-        self.received += 1;
+        self.first.get_or_insert_with(Moment::now);
         name
     }
 
-    /// The next one that is not the first. A drain that began for another reason gives the first its due time.
+    /// The next one that repeats the request. A drain that began for another reason gives the first its due time.
     pub async fn second(&mut self) {
-        self.next().await;
-        if self.received < 2 {
+        loop {
             self.next().await;
+            if self.first.is_some_and(|first| Moment::now() >= first + SAME_REQUEST) {
+                return;
+            }
         }
     }
 }
