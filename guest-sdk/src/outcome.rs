@@ -1,6 +1,7 @@
 //! What a handler returns.
 
 use std::error::Error;
+use std::fmt;
 use std::time::Duration;
 
 /// What a handler returns. With another `T`, it suits a handler's helpers.
@@ -37,6 +38,13 @@ impl Failure {
     /// A failure that makes the loop give up now.
     pub fn fatal(message: impl ToString) -> Self {
         Self::Fatal(message.to_string())
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Retry(message) | Self::Fatal(message)) = self;
+        f.write_str(message)
     }
 }
 

@@ -36,9 +36,7 @@ async fn obey(context: Context, command: &str) -> Step {
             }
             Ok(None)
         }
-        _ if verb == "try" => {
-            inner().await.or_else(|(Failure::Retry(why) | Failure::Fatal(why))| say(format!("error: {why}")))
-        }
+        _ if verb == "try" => inner().await.or_else(|failure| say(format!("error: {failure}"))),
         _ => match verb.split_once('.') {
             Some(("state", verb)) => storage::state(verb, operand),
             Some(("file", verb)) => storage::file(verb, operand),
