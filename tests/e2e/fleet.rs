@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use harness::{Authority, Host, Invocation, Log, Postgres, Redis, Scene, Signal, guest};
+use harness::{Authority, Host, Invocation, Log, Postgres, Redis, Scene, Signal, Wire, guest};
 
 use crate::support::{listening, peak, scene};
 
@@ -154,14 +154,18 @@ fn the_slot_of_a_killed_host_goes_to_another_after_its_lease() {
 #[test]
 fn a_long_iteration_keeps_its_slot_until_its_host_is_cut_off() {
     let (scene, redis) = (scene(), Redis::start());
-    let wire = redis.wire();
+    let wire = Wire::to(redis.port);
     let flags = |url: &str| format!("--redis {url} --lease 1s --limit 1 --max-failures 1");
-    let mut holder =
-        scene.puppet(&flags(&wire.url), &["clock enter {i}", "sleep 5000", "say five leases", "sleep 3600000"]).start();
+    let mut holder = scene
+        .puppet(
+            &flags(&format!("redis://127.0.0.1:{}", wire.port)),
+            &["clock enter {i}", "sleep 5000", "say five leases", "sleep 3600000"],
+        )
+        .start();
     holder.says("enter");
     let mut other = scene.puppet(&flags(&redis.url()), &TIMED).start();
     holder.says("five leases");
-    let _silent = wire.cut();
+    wire.go_silent();
     assert_eq!(holder.logs("iteration-failure")["reason"], "lease-lost");
     other.logs("iteration-success");
     let logs = drain(vec![holder, other]);

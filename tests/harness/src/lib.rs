@@ -11,6 +11,7 @@ mod process;
 mod redis;
 mod scene;
 mod web;
+mod wire;
 
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ pub use crate::process::{Process, free_port, output};
 pub use crate::redis::Redis;
 pub use crate::scene::{Invocation, Scene};
 pub use crate::web::{Hit, Web};
+pub use crate::wire::Wire;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use crate::{Authority, Process, eventually, free_port, output};
+use crate::{Authority, Process, Wire, eventually, free_port, output};
 
 const NOBODY: u32 = 65534;
 
@@ -68,6 +68,10 @@ impl Postgres {
 
     pub fn url(&self) -> String {
         url(self.port)
+    }
+
+    pub fn url_through(&self, wire: &Wire) -> String {
+        url(wire.port)
     }
 
     /// Stops the server as a crash would.

@@ -1,9 +1,6 @@
 //! Redis: alone, under a Sentinel, or in a Cluster.
 
-use std::io::copy;
-use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
 
 use redis::FromRedisValue;
 use tempfile::TempDir;
@@ -15,12 +12,6 @@ pub struct Redis {
     folder: TempDir,
     pub port: u16,
     config: String,
-}
-
-/// A way to a server that can be cut, for one host alone.
-pub struct Wire {
-    pub url: String,
-    sockets: Arc<Mutex<Option<Vec<TcpStream>>>>,
 }
 
 impl Redis {
@@ -96,37 +87,5 @@ impl Redis {
     pub fn try_run<T: FromRedisValue>(&self, command: &str) -> redis::RedisResult<T> {
         let words: Vec<_> = command.split(' ').collect();
         redis::cmd(words[0]).arg(&words[1..]).query(&mut redis::Client::open(self.url())?.get_connection()?)
-    }
-
-    pub fn wire(&self) -> Wire {
-        let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.port);
-        let wire = Wire {
-            url: format!("redis://{}", listener.local_addr().unwrap()),
-            sockets: Arc::new(Mutex::new(Some(Vec::new()))),
-        };
-        let sockets = wire.sockets.clone();
-        std::thread::spawn(move || {
-            for near in listener.incoming().flatten() {
-                let Some(sockets) = &mut *sockets.lock().unwrap() else { continue };
-                let far = TcpStream::connect(("127.0.0.1", port)).unwrap();
-                for (mut from, mut to) in
-                    [(&near, &far), (&far, &near)].map(|(a, b)| (a.try_clone().unwrap(), b.try_clone().unwrap()))
-                {
-                    to.set_nodelay(true).unwrap();
-                    std::thread::spawn(move || copy(&mut from, &mut to));
-                }
-                sockets.extend([near, far]);
-            }
-        });
-        wire
-    }
-}
-
-impl Wire {
-    /// Lets nothing more through. The host's socket stays open, so it hears only silence.
-    pub fn cut(&self) -> Vec<TcpStream> {
-        let sockets = self.sockets.lock().unwrap().take().unwrap_or_default();
-        sockets.iter().skip(1).step_by(2).for_each(|far| drop(far.shutdown(Shutdown::Both)));
-        sockets
     }
 }

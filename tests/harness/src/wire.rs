@@ -1,0 +1,67 @@
+//! A way to a server on loopback that can fail as networks do.
+
+use std::net::TcpListener;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+pub struct Wire {
+    pub port: u16,
+    condition: watch::Sender<Condition>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Condition {
+    Working,
+    Silent,
+    Resetting,
+}
+
+impl Wire {
+    pub fn to(server_port: u16) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let (port, (condition, conditions)) =
+            (listener.local_addr().unwrap().port(), watch::channel(Condition::Working));
+        runtime.spawn(async move {
+            let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+            while let Ok((near, _)) = listener.accept().await {
+                tokio::spawn(carry(near, server_port, conditions.clone()));
+            }
+        });
+        Self { port, condition, _runtime: runtime }
+    }
+
+    /// Lets nothing more through. Clients' sockets stay open, so they hear only silence.
+    pub fn go_silent(&self) {
+        self.condition.send_replace(Condition::Silent);
+    }
+
+    /// Resets every connection, old or new.
+    pub fn reset_all(&self) {
+        self.condition.send_replace(Condition::Resetting);
+    }
+
+    /// Carries new connections again, and resets those that were silent.
+    pub fn mend(&self) {
+        self.condition.send_replace(Condition::Working);
+    }
+}
+
+async fn carry(mut near: TcpStream, server_port: u16, mut conditions: watch::Receiver<Condition>) {
+    let copy = async {
+        let mut far = TcpStream::connect(("127.0.0.1", server_port)).await?;
+        near.set_nodelay(true).and(far.set_nodelay(true))?;
+        tokio::io::copy_bidirectional(&mut near, &mut far).await
+    };
+    tokio::select! {
+        biased;
+        _ = conditions.wait_for(|condition| *condition != Condition::Working) => {}
+        _ = copy => return,
+    }
+    let _wire_is_gone = conditions.wait_for(|condition| *condition != Condition::Silent).await;
+    let _already_closed = rustix::net::sockopt::set_socket_linger(&near, Some(Duration::ZERO));
+}
