@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, ensure};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
@@ -46,21 +47,25 @@ impl Trust {
     }
 
     /// An HTTP client that obeys the proxy variables.
-    pub fn http_client(&self) -> reqwest::ClientBuilder {
-        let mut config = client_builder().with_root_certificates(self.roots()).with_no_client_auth();
+    pub fn http_client(&self) -> Result<reqwest::ClientBuilder, rustls::Error> {
+        let mut config = client_builder()?.with_root_certificates(self.roots()).with_no_client_auth();
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        reqwest::Client::builder().tls_backend_preconfigured(config)
+        Ok(reqwest::Client::builder().tls_backend_preconfigured(config))
     }
 }
 
-#[expect(deprecated, reason = "it takes the process's provider, which is settled here first")]
-pub fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
-    install_provider();
-    ClientConfig::builder()
+/// The process's provider if the embedding program has chosen one, and otherwise ring.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is far quicker to build than the alternative")]
+fn provider() -> Arc<CryptoProvider> {
+    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
 }
 
-/// Makes ring the process's provider, unless the embedding program has chosen one.
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is far quicker to build than the alternative")]
+pub fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+/// For the clients of Redis and of registries, which cannot be handed a provider. It takes that choice from the
+/// embedding program, so it must wait until one of them is about to need it.
 pub fn install_provider() {
-    let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+    let _already_chosen = CryptoProvider::clone(&provider()).install_default();
 }

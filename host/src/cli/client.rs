@@ -38,7 +38,7 @@ impl Client {
         let address =
             address.with_context(|| format!("found no listening host in {}; {HOW_TO_LISTEN}", data_dir.display()))?;
         // The token must not pass through a proxy.
-        let http = Trust::default().http_client().no_proxy().connect_timeout(Duration::from_secs(5)).build()?;
+        let http = Trust::default().http_client()?.no_proxy().connect_timeout(Duration::from_secs(5)).build()?;
         Ok(Self { http, base: format!("http://{}/", reachable(address)).parse()?, token: discovery::token(&data_dir)? })
     }
 

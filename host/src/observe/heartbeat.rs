@@ -154,8 +154,11 @@ impl Sink for Heartbeat {
 
 /// Errors never hold the URL, which is all that it takes to fake a heartbeat.
 async fn ping(url: &Secret, trust: &Trust) -> anyhow::Result<()> {
-    let client =
-        trust.http_client().timeout(TIMEOUT).user_agent(concat!("wasm-iterate/", env!("CARGO_PKG_VERSION"))).build()?;
+    let client = trust
+        .http_client()?
+        .timeout(TIMEOUT)
+        .user_agent(concat!("wasm-iterate/", env!("CARGO_PKG_VERSION")))
+        .build()?;
     let mut waits = RETRY_WAITS.into_iter();
     loop {
         let Err(error) = client.get(url.reveal().trim()).send().await.and_then(reqwest::Response::error_for_status)

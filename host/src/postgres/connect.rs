@@ -36,8 +36,8 @@ pub struct Session {
 }
 
 impl Server {
-    pub fn all_of(target: &Target) -> Vec<Self> {
-        let tls = MakeRustlsConnect::new(super::verify::client_config(target));
+    pub fn all_of(target: &Target) -> Result<Vec<Self>, rustls::Error> {
+        let tls = MakeRustlsConnect::new(super::verify::client_config(target)?);
         let ports = target.config.get_ports();
         let server = |(index, host): (usize, &Host)| Self {
             host: host.clone(),
@@ -45,7 +45,7 @@ impl Server {
             ssl_mode: target.ssl_mode,
             tls: tls.clone(),
         };
-        target.config.get_hosts().iter().enumerate().map(server).collect()
+        Ok(target.config.get_hosts().iter().enumerate().map(server).collect())
     }
 
     pub async fn log_in(&self, target: &Target, application_name: &str) -> anyhow::Result<Session> {

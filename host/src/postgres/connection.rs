@@ -89,7 +89,7 @@ impl Connection {
     pub async fn open(target: &Target, application_name: &str) -> Result<Self, Error> {
         let patience = target.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
         let mut problem = String::new();
-        for server in Server::all_of(target) {
+        for server in Server::all_of(target).map_err(|error| Error::Invalid(error.to_string()))? {
             match tokio::time::timeout(patience, Self::open_at(server, target, application_name)).await {
                 Ok(Ok(connection)) => return Ok(connection),
                 Ok(Err(error)) => problem = format!("{error:#}"),

@@ -11,8 +11,8 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, Signatur
 
 use super::target::{SslMode, Target};
 
-pub fn client_config(target: &Target) -> ClientConfig {
-    let builder = crate::tls::client_builder();
+pub fn client_config(target: &Target) -> Result<ClientConfig, Error> {
+    let builder = crate::tls::client_builder()?;
     let roots = match target.ssl_mode {
         SslMode::Disable | SslMode::Prefer | SslMode::Require => None,
         // Without a check of the name, anyone's certificate from a public authority would pass.
@@ -21,7 +21,7 @@ pub fn client_config(target: &Target) -> ClientConfig {
     };
     let algorithms = builder.crypto_provider().signature_verification_algorithms;
     let verifier = Verifier { roots, check_name: target.ssl_mode == SslMode::VerifyFull, algorithms };
-    builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth()
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
 #[derive(Debug)]

@@ -150,8 +150,13 @@ impl Exchange {
         if let Some((_, client)) = clients.iter().find(|(its_timeout, _)| *its_timeout == timeout) {
             return Ok(client.clone());
         }
-        let builder =
-            self.grants.trust.http_client().redirect(reqwest::redirect::Policy::none()).pool_idle_timeout(IDLE_TIMEOUT);
+        let builder = self
+            .grants
+            .trust
+            .http_client()
+            .map_err(|_| Error::TlsProtocolError)?
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_idle_timeout(IDLE_TIMEOUT);
         let builder = timeout.into_iter().fold(builder, reqwest::ClientBuilder::connect_timeout);
         let client = builder.build().map_err(|error| Error::InternalError(Some(error.to_string())))?;
         clients.truncate(MAX_CLIENTS - 1);

@@ -56,11 +56,15 @@ impl Address {
         };
         let settings = nodes(scheme, login, db)?.first().context(FORMS)?.redis_settings().clone();
         let mut login = SentinelNodeConnectionInfo::default().set_redis_connection_info(settings);
-        if scheme.ends_with("ss") || scheme == "valkeys" {
+        if Self::uses_tls(url) {
             login = login.set_tls_mode(TlsMode::Secure);
         }
         let group = Sentinel::build(nodes(scheme, &sentinel_login, "")?).ok().context(FORMS)?;
         Ok(Self::Sentinel { group: Box::new(group), master: master.to_owned(), login: Box::new(login) })
+    }
+
+    pub fn uses_tls(url: &str) -> bool {
+        ["rediss", "valkeys"].iter().any(|scheme| url.trim().starts_with(scheme))
     }
 
     /// The servers to try now, which for Sentinel is the current master.
@@ -82,7 +86,6 @@ impl Connection {
         channels: &[&str],
         pushes: UnboundedSender<PushInfo>,
     ) -> RedisResult<Self> {
-        crate::tls::install_provider();
         if let [node] = nodes {
             let config = AsyncConnectionConfig::new()
                 .set_connection_timeout(Some(timeout))

@@ -112,7 +112,11 @@ impl Link {
 
     /// Makes one connection, and uses it until it fails.
     async fn serve(&self, outage: &mut Option<Duration>) -> anyhow::Result<Infallible> {
-        let mut address = Address::parse(&self.url.reveal())?;
+        let url = self.url.reveal();
+        let mut address = Address::parse(&url)?;
+        if Address::uses_tls(&url) {
+            crate::tls::install_provider();
+        }
         let (push_sender, mut pushes) = mpsc::unbounded_channel();
         let pauses_channel = self.pauses_key();
         let connect = async {
