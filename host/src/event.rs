@@ -174,7 +174,12 @@ pub trait Sink: Send + Sync + 'static {
     /// `Debug`, and its success, at `Info`.
     fn wants_routine(&self, level: Level) -> bool;
 
-    /// If the sink has fallen behind, a future that a prolific source should wait for.
+    /// A sink for one loop to use in place of this one, if it tells loops apart.
+    fn for_loop(self: Arc<Self>) -> Option<Arc<dyn Sink>> {
+        None
+    }
+
+    /// If the sink has fallen behind with this source's events, a future that the source should wait for.
     fn backlog(&self) -> Option<BoxFuture<'_, ()>> {
         None
     }
@@ -189,7 +194,8 @@ pub struct Emitter {
 
 impl Emitter {
     pub fn for_loop(&self, name: &str) -> Self {
-        Self { loop_name: Some(name.into()), sinks: self.sinks.clone() }
+        let sinks = self.sinks.iter().map(|sink| sink.clone().for_loop().unwrap_or_else(|| sink.clone()));
+        Self { loop_name: Some(name.into()), sinks: sinks.collect() }
     }
 
     pub fn with_sink(mut self, sink: Arc<dyn Sink>) -> Self {

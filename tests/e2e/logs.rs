@@ -58,6 +58,30 @@ fn a_slow_reader_loses_nothing() {
 }
 
 #[test]
+fn a_slow_reader_slows_only_the_loop_that_floods_it() {
+    let scene = scene();
+    scene.write("flags/keep", "");
+    let toml = "[defaults]\nplugin = PUPPET\n[loops.floods]\nwatchdog = 0\nargs = ['*999999999 say flood']\n\
+                [loops.neighbour]\nwatchdog = '2s'\nwait-time = '100ms'\ndir = ['flags::rw']\n\
+                args = ['say a line', '@30 file.write flags/finished', '@30 done']";
+    let mut child = with_unread_log(scene.loops("", toml));
+    let (mut log, mut text) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+    eventually("the neighbour finishes", || {
+        // About 10 kB a second.
+        log.get_mut().take(50).read_to_string(&mut text).unwrap();
+        scene.path("flags/finished").exists().then_some(())
+    });
+    while !text.contains("\"stopped\"") {
+        log.read_line(&mut text).unwrap();
+    }
+    child.kill().and(child.wait()).unwrap();
+    assert_eq!(
+        (text.matches("a line").count(), text.contains("failure\""), text.contains("dropped")),
+        (30, false, false)
+    );
+}
+
+#[test]
 fn a_stalled_reader_holds_up_neither_loops_nor_the_exit() {
     let scene = scene();
     let mut child =

@@ -1,14 +1,14 @@
 //! The log on standard error. Sources append to a buffer, and one thread writes it out.
 //!
-//! While the reader keeps reading, prolific sources wait for it and nothing is lost. Once it has
-//! taken nothing for a second, records that do not fit are dropped and counted instead.
+//! While the reader keeps reading, a loop that has filled its own share of the buffer waits, and nothing is lost.
+//! Once the reader has taken nothing for a second, records that do not fit are dropped and counted instead.
 
 pub mod format;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -22,7 +22,11 @@ use crate::clock::Moment;
 use crate::config::LogFormat;
 use crate::event::{Event, EventKind, Level, Sink};
 
-const BUFFER_BYTES: usize = 64 << 10;
+/// What one loop may have waiting in the buffer.
+const SHARE_BYTES: usize = 64 << 10;
+/// And what it may have once all loops together have `CROWDED_BYTES`.
+const CROWDED_SHARE_BYTES: usize = 4 << 10;
+const CROWDED_BYTES: usize = 8 << 20;
 const STALL: Duration = Duration::from_secs(1);
 const STALL_CHECK: Duration = Duration::from_millis(100);
 /// Records that arrive this soon after a write share the next, and need not wake the writer.
@@ -32,10 +36,20 @@ pub struct Log {
     level: Level,
     style: Style,
     state: Mutex<State>,
-    /// The buffer is full, and the reader has not stalled.
-    behind: AtomicBool,
+    /// Numbers the buffer's contents, from 1. It moves on when the writer takes them.
+    batch: AtomicU64,
     work: Condvar,
     written: Notify,
+}
+
+/// One loop's way into the log. Its counts change under the log's lock.
+struct LoopLog {
+    log: Arc<Log>,
+    /// The batch that it last wrote to, and its bytes in that.
+    batch: AtomicU64,
+    bytes: AtomicUsize,
+    /// The last batch in which it filled its share.
+    filled_batch: AtomicU64,
 }
 
 #[derive(Default)]
@@ -62,7 +76,7 @@ impl Log {
             level,
             style,
             state: Mutex::default(),
-            behind: false.into(),
+            batch: 1.into(),
             work: Condvar::new(),
             written: Notify::new(),
         });
@@ -101,7 +115,6 @@ impl Log {
                 *progress = now;
             }
             state.stalled = now.since(*progress) >= STALL;
-            self.behind.fetch_and(!state.stalled, Relaxed);
         }
         state.stalled
     }
@@ -124,9 +137,9 @@ impl Log {
                 self.work.wait(&mut state);
             }
             batch.clear();
-            batch.shrink_to(4 * BUFFER_BYTES);
+            batch.shrink_to(4 * SHARE_BYTES);
             std::mem::swap(&mut batch, &mut state.buffer);
-            self.behind.store(false, Relaxed);
+            self.batch.fetch_add(1, Relaxed);
             self.written.notify_waiters();
             for chunk in batch.chunks(most) {
                 (state.progress, state.stalled) = (Some(Moment::now()), false);
@@ -141,23 +154,26 @@ impl Log {
             self.style.write(&mut state.buffer, Timestamp::now(), &EventKind::LogDropped { count }.into());
         }
     }
+
+    /// Adds a record, unless it is dropped, and gives its length.
+    fn append(&self, state: &mut State, event: &Event) -> usize {
+        let before = state.buffer.len();
+        if before >= SHARE_BYTES && self.has_stalled(state) {
+            state.dropped += 1;
+            return 0;
+        }
+        self.style.write(&mut state.buffer, Timestamp::now(), event);
+        if std::mem::take(&mut state.writer_asleep) || state.buffer.len() >= SHARE_BYTES {
+            self.work.notify_one();
+        }
+        state.buffer.len() - before
+    }
 }
 
 impl Sink for Log {
     fn record(&self, event: &Event) {
-        if event.kind.level() < self.level {
-            return;
-        }
-        let mut state = self.state.lock();
-        if state.buffer.len() >= BUFFER_BYTES && self.has_stalled(&mut state) {
-            state.dropped += 1;
-            return;
-        }
-        self.style.write(&mut state.buffer, Timestamp::now(), event);
-        let full = state.buffer.len() >= BUFFER_BYTES;
-        self.behind.store(full && !state.stalled, Relaxed);
-        if std::mem::take(&mut state.writer_asleep) || full {
-            self.work.notify_one();
+        if event.kind.level() >= self.level {
+            self.append(&mut self.state.lock(), event);
         }
     }
 
@@ -166,8 +182,40 @@ impl Sink for Log {
         level >= self.level
     }
 
+    fn for_loop(self: Arc<Self>) -> Option<Arc<dyn Sink>> {
+        Some(Arc::new(LoopLog { log: self, batch: 0.into(), bytes: 0.into(), filled_batch: 0.into() }))
+    }
+}
+
+impl Sink for LoopLog {
+    fn record(&self, event: &Event) {
+        if event.kind.level() < self.log.level {
+            return;
+        }
+        let mut state = self.log.state.lock();
+        let batch = self.log.batch.load(Relaxed);
+        let earlier = if self.batch.load(Relaxed) == batch { self.bytes.load(Relaxed) } else { 0 };
+        let bytes = earlier + self.log.append(&mut state, event);
+        let share = if state.buffer.len() < CROWDED_BYTES { SHARE_BYTES } else { CROWDED_SHARE_BYTES };
+        self.batch.store(batch, Relaxed);
+        self.bytes.store(bytes, Relaxed);
+        self.filled_batch.store(if bytes >= share && !state.stalled { batch } else { 0 }, Relaxed);
+    }
+
+    #[inline]
+    fn wants_routine(&self, level: Level) -> bool {
+        self.log.wants_routine(level)
+    }
+
     fn backlog(&self) -> Option<BoxFuture<'_, ()>> {
-        self.behind.load(Relaxed).then(|| Box::pin(self.wait_until(|state| state.buffer.len() < BUFFER_BYTES)) as _)
+        let is_full = || self.filled_batch.load(Relaxed) == self.log.batch.load(Relaxed);
+        is_full().then(|| {
+            Box::pin(async move {
+                self.log.wait_until(|_| !is_full()).await;
+                // If it was a stall that ended the wait, nothing is to be waited for until the reader is back.
+                self.filled_batch.store(0, Relaxed);
+            }) as _
+        })
     }
 }
 
