@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use harness::{Postgres, Scene, guest};
+use harness::{Postgres, Scene, Wire, guest};
 
 use crate::support::scene;
 
@@ -24,6 +24,7 @@ on_both_stores!(
     commits_on_success_and_at_checkpoints_only,
     lanes_and_processes_lose_no_update,
     a_conflict_fails_the_iteration_whatever_the_plugin_returns,
+    an_iteration_never_sees_half_of_a_commit,
     limits_are_errors_that_the_plugin_can_handle,
     the_command_line_reads_and_writes_it,
     sigkills_lose_no_acknowledged_commit_and_tear_none,
@@ -85,6 +86,23 @@ fn a_conflict_fails_the_iteration_whatever_the_plugin_returns(scene: &Scene, sto
     scene.write("flags/go", "");
     assert_eq!(host.exits(0).outcomes(), ["conflict", "success"]);
     assert_eq!(stored(scene, store, "n"), "42");
+}
+
+fn an_iteration_never_sees_half_of_a_commit(scene: &Scene, store: &str) {
+    let mut writer = scene.puppet(&format!("{store} --wait-time 2ms"), &["state.set a {i}", "state.set z {i}"]).start();
+    writer.logs("iteration-success");
+    // The last outlasts a snapshot that is not in use.
+    for (between, successes) in [("state.scan 0", 400), ("state.scan 40", 50), ("sleep 300", 3)] {
+        let mut reader = scene.puppet(store, &["state.get a", between, "state.get z"]).start();
+        (0..successes).for_each(|_| drop(reader.logs("iteration-success")));
+        let log = reader.drain();
+        let torn = log
+            .all("output")
+            .windows(2)
+            .position(|pair| pair[0]["iteration"] == pair[1]["iteration"] && pair[0]["message"] != pair[1]["message"]);
+        assert_eq!(torn, None);
+        assert!(log.all("iteration-failure").len() <= 1, "a reader is not starved: {}", log.text);
+    }
 }
 
 fn limits_are_errors_that_the_plugin_can_handle(scene: &Scene, store: &str) {
@@ -218,4 +236,31 @@ fn a_store_that_never_answers_is_not_the_plugins_fault() {
     );
     let log = scene().puppet(&flags, &["state.bump n"]).exits(1);
     assert_eq!(log.mentions("did not answer").omits("gave-up").outcomes(), ["unavailable"; 2]);
+}
+
+#[test]
+fn a_lock_on_the_data_folder_does_not_matter() {
+    let scene = scene();
+    scene.write("data/keep", "");
+    let run = format!("flock data $HOST run {} --data-dir data -- 'state.bump n' done", guest("puppet").display());
+    scene.shell(&run).exits(0).omits("failed");
+}
+
+#[test]
+fn commits_to_a_silent_store_share_one_time_limit() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let wire = Wire::to(postgres.port);
+    scene.write("flags/keep", "");
+    let flags = format!("--state-store {} --concurrency 64 --dir flags", postgres.url_through(&wire));
+    let mut host = scene.puppet(&flags, &["state.set k{i} v", "say staged", "file.await flags/go"]).start();
+    (0..64).for_each(|_| drop(host.says("staged")));
+    wire.go_silent();
+    let began = harness::now();
+    scene.write("flags/go", "");
+    let mut lanes = std::collections::BTreeSet::new();
+    while lanes.len() < 64 {
+        let failure = host.logs("iteration-failure");
+        assert!(failure["reason"] == "unavailable" && failure.time() - began < 45.0, "{failure:?}");
+        lanes.insert(failure["lane"].as_u64());
+    }
 }

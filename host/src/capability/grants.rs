@@ -39,6 +39,7 @@ pub struct Belongings {
     pub memory_bytes: AtomicU64,
     pub fuel_used: AtomicU64,
     pub(super) store: Option<Arc<dyn StateStore>>,
+    pub(super) read_plan: Mutex<crate::state::ReadPlan>,
     pub(super) store_announced: AtomicBool,
     complaints: Mutex<HashSet<String>>,
 }

@@ -100,8 +100,9 @@ impl Sandbox {
                 "a Postgres transaction was left open, and has been rolled back; end it with commit or rollback",
             ));
         }
-        if let Some(staged) = self.state.take() {
-            nothing_undone &= super::state::settle(*staged, outcome).await;
+        if let Some(mut staged) = self.state.take() {
+            nothing_undone &= super::state::settle(&mut staged, outcome).await;
+            *self.grants.belongings.read_plan.lock() = staged.next_plan();
         }
         nothing_undone
     }

@@ -41,7 +41,9 @@ impl Sandbox {
             self.grants.deny(&self.watch, Error::NoStore.to_string());
             return Err(Error::NoStore);
         };
-        let staged = self.state.get_or_insert_with(|| Box::new(Staged::new(store.clone(), name.clone())));
+        let staged = self
+            .state
+            .get_or_insert_with(|| Box::new(Staged::new(store.clone(), name.clone(), *belongings.read_plan.lock())));
         if !belongings.store_announced.load(Relaxed) {
             let start = if staged.keys("", None, 1).await?.is_empty() {
                 "starts empty"
@@ -57,14 +59,14 @@ impl Sandbox {
 }
 
 /// Commits after a success. False means that staged writes were lost.
-pub async fn settle(mut staged: Staged, outcome: &mut Outcome) -> bool {
+pub async fn settle(staged: &mut Staged, outcome: &mut Outcome) -> bool {
     // An iteration that ran out of time while the store kept it waiting is not to blame.
     if let Err(failure @ Failure { reason: Reason::Watchdog | Reason::Deadline, .. }) = outcome
         && let Some(outage) = staged.silence(Moment::now())
     {
         *failure = Failure::new(Reason::Unavailable, format!("{outage}, and the iteration was {}", failure.message));
     }
-    let stored = if outcome.is_ok() { staged.commit().await } else { staged.settle().await };
+    let stored = if outcome.is_ok() { staged.commit().await } else { staged.finish_commit().await };
     let Err(error) = stored else { return !staged.has_writes() };
     // A plugin that panics or gives up over a conflict is no more to blame than one that returns it.
     let is_own_doing =

@@ -108,7 +108,7 @@ impl Action {
             Self::List { name: None, .. } => {
                 print(store.loops().await?.iter().map(|name| format!("{}\n", Escaped(name))).collect::<String>())
             }
-            Self::Get(Key { name, key }) => match store.get(&name, &key).await? {
+            Self::Get(Key { name, key }) => match store.get(&name, &key, Vec::new()).await? {
                 Some(value) if std::io::stdout().is_terminal() => print(
                     String::from_utf8_lossy(&value)
                         .lines()

@@ -1,42 +1,59 @@
 //! Durable state: staged by an iteration, committed by a store.
 
 mod postgres;
+mod reads;
 mod sqlite;
 mod staged;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::reads::ReadPlan;
 pub use self::staged::{Staged, check_entry};
 use crate::config::HostSettings;
 use crate::digest::{Hash, sha256};
+use crate::text::Exact;
 
 /// The layout of stored data. A store in a later format is refused.
 pub const FORMAT_VERSION: u32 = 1;
 /// The most keys that one call lists.
 pub const MAX_LISTED: u32 = 10_000;
+/// How long one commit or read may take, with its wait for a connection.
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 
-/// Keys and values, kept apart for each loop. Keys sort by their UTF-8 bytes.
+/// Keys, each with the hash of the value that it must still hold. Comparing values, not versions, makes
+/// delete-and-recreate safe.
+pub type Expected = Vec<(String, Option<Hash>)>;
+
+/// Reads keys and values, which are kept apart for each loop. Keys sort by their UTF-8 bytes.
 #[async_trait]
-pub trait StateStore: Send + Sync {
+pub trait StateReader: Send + Sync {
+    /// The value of `key` at an instant when `expected` holds, or else a conflict.
+    async fn get(&self, loop_name: &str, key: &str, expected: Expected) -> Result<Option<Vec<u8>>, Error>;
+
+    /// Up to `limit` keys from `start` on, in order.
+    async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error>;
+}
+
+#[async_trait]
+pub trait StateStore: StateReader {
     /// Where the data lives, fit for a log.
     fn location(&self) -> String;
 
     /// Whether anything may have been stored yet. A store that does not exist is made on first use.
     fn exists(&self) -> bool;
 
-    async fn get(&self, loop_name: &str, key: &str) -> Result<Option<Vec<u8>>, Error>;
-
-    /// Up to `limit` keys from `start` on, in order.
-    async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error>;
+    /// A reader that goes on seeing what its first read saw, unless too many are in use.
+    fn snapshot(&self) -> Option<Arc<dyn StateReader>>;
 
     /// The loops that have any keys, in order.
     async fn loops(&self) -> Result<Vec<String>, Error>;
 
     /// Everything that one loop, or all of them, held at one instant.
-    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<Entry>, Error>;
+    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<StoredValue>, Error>;
 
     /// Makes all of the writes durable, or none.
     async fn commit(&self, commit: Commit) -> Result<(), Error>;
@@ -45,13 +62,12 @@ pub trait StateStore: Send + Sync {
 #[derive(Debug, Default)]
 pub struct Commit {
     pub loop_name: String,
-    /// What these keys must still hold. Comparing values, not versions, makes delete-and-recreate safe.
-    pub expected: Vec<(String, Option<Hash>)>,
+    pub expected: Expected,
     /// `None` deletes.
     pub writes: BTreeMap<String, Option<Vec<u8>>>,
 }
 
-pub struct Entry {
+pub struct StoredValue {
     pub loop_name: String,
     pub key: String,
     pub value: Vec<u8>,
@@ -84,6 +100,11 @@ pub fn open(host: &HostSettings) -> anyhow::Result<Option<Arc<dyn StateStore>>> 
         Some(url) => Some(Arc::new(postgres::Postgres::new(url.clone(), &host.namespace)?)),
         None => None,
     })
+}
+
+async fn in_time<T>(location: &str, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let late = |_| Err(Error::Unavailable(format!("the state in {location} did not answer in {}", Exact(TIME_LIMIT))));
+    tokio::time::timeout(TIME_LIMIT, call).await.unwrap_or_else(late)
 }
 
 fn fingerprint(value: Option<&[u8]>) -> Option<Hash> {

@@ -1,28 +1,41 @@
 //! State in Postgres, shared by every host of a namespace.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore};
 
-use super::{Commit, Entry, Error, FORMAT_VERSION, StateStore};
+use super::{Commit, Error, Expected, FORMAT_VERSION, StateReader, StateStore, StoredValue, in_time};
 use crate::config::Secret;
-use crate::postgres::{self, Connection, Pool, Reply, Statement, Target};
+use crate::postgres::{self, Connection, Pool, Pooled, Reply, Statement, Target};
 use crate::tls::Trust;
 
 const POOL_SIZE: u32 = 8;
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// So that snapshots always leave connections for commits.
+const MAX_SNAPSHOTS: usize = 4;
 /// Rows that always fit one result, at the largest size of a value.
 const DUMP_PAGE: usize = 15;
+/// The first of the keys in `$3` whose value lacks the hash in `$4`.
+const FIRST_CHANGED: &str = "select seen.key from unnest($3::text[], $4::text[]) as seen (key, hash)
+    left join wasm_iterate_state as stored on (namespace, loop, stored.key) = ($1, $2, decode(seen.key, 'hex'))
+    where encode(sha256(stored.value), 'hex') is distinct from seen.hash limit 1";
 
+#[derive(Clone)]
 pub struct Postgres {
     pool: Arc<Pool>,
     namespace: String,
     location: String,
-    prepared: OnceCell<()>,
+    prepared: Arc<OnceCell<()>>,
+    snapshots: Arc<Semaphore>,
+    pinned: Option<Arc<Pinned>>,
+}
+
+/// From a snapshot's first read on, a connection of its own that is in a transaction.
+struct Pinned {
+    connection: Mutex<Option<Pooled>>,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Postgres {
@@ -34,38 +47,105 @@ impl Postgres {
             location: format!("the table wasm_iterate_state of the Postgres database {database}"),
             pool: Pool::new(url, Trust::default(), "wasm-iterate state".into(), POOL_SIZE),
             namespace: namespace.to_owned(),
-            prepared: OnceCell::new(),
+            prepared: Arc::default(),
+            snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
+            pinned: None,
         })
     }
 
     /// Lends a connection to `work`. One that `work` leaves in a transaction is closed, which rolls it back.
     async fn with<T>(&self, work: impl AsyncFnOnce(&mut Connection) -> Result<T, postgres::Error>) -> Result<T, Error> {
-        let unavailable = |cause: &dyn std::fmt::Display| {
-            Error::Unavailable(format!("cannot use the state in {} (state-store): {cause}", self.location))
-        };
-        let mut connection = self.pool.get().await.map_err(|error| unavailable(&error))?;
+        let mut borrowed = None;
         let attempt = async {
-            let prepare = async || match prepare(&mut connection).await.map_err(|error| unavailable(&error))? {
-                found if found > FORMAT_VERSION => Err(Error::NewerFormat { location: self.location.clone(), found }),
-                _ => Ok(()),
+            let Some(pinned) = &self.pinned else {
+                let connection: &mut Pooled = borrowed.insert(self.connect().await?);
+                return work(connection).await.map_err(|error| self.unavailable(&error));
             };
-            self.prepared.get_or_try_init(prepare).await?;
-            work(&mut connection).await.map_err(|error| unavailable(&error))
+            let mut snapshot = pinned.connection.lock().await;
+            let connection = match &mut *snapshot {
+                Some(connection) => connection,
+                none => {
+                    let connection = none.insert(self.connect().await?);
+                    let begin = Statement::new("begin isolation level repeatable read read only", []);
+                    connection.run(&begin).await.map_err(|error| self.unavailable(&error))?;
+                    connection
+                }
+            };
+            work(connection).await.map_err(|error| self.unavailable(&error))
         };
-        let outcome = tokio::time::timeout(TIMEOUT, attempt)
-            .await
-            .unwrap_or_else(|_| Err(unavailable(&"it did not answer in 30s")));
-        connection.finish().await;
+        let outcome = in_time(&self.location, attempt).await;
+        if let Some(connection) = borrowed {
+            connection.finish().await;
+        }
         outcome
     }
 
+    async fn connect(&self) -> Result<Pooled, Error> {
+        let mut connection = self.pool.get().await.map_err(|error| self.unavailable(&error))?;
+        let prepare = async || match prepare(&mut connection).await.map_err(|error| self.unavailable(&error))? {
+            found if found > FORMAT_VERSION => Err(Error::NewerFormat { location: self.location.clone(), found }),
+            _ => Ok(()),
+        };
+        self.prepared.get_or_try_init(prepare).await?;
+        Ok(connection)
+    }
+
+    fn unavailable(&self, cause: &postgres::Error) -> Error {
+        Error::Unavailable(format!("cannot use the state in {} (state-store): {cause}", self.location))
+    }
+
     /// A statement whose first two parameters are the namespace and the loop.
-    fn statement<const N: usize>(&self, sql: &str, loop_name: &str, rest: [String; N]) -> Statement {
+    fn statement(&self, sql: &str, loop_name: &str, rest: impl IntoIterator<Item = String>) -> Statement {
         Statement::new(sql, [self.namespace.clone(), loop_name.to_owned()].into_iter().chain(rest))
     }
 
     async fn query(&self, statement: Statement) -> Result<Reply, Error> {
         self.with(async move |connection| connection.run(&statement).await).await
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        if let (Some(mut connection), Ok(runtime)) =
+            (self.connection.get_mut().take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(tokio::time::timeout(super::TIME_LIMIT, async move {
+                if !connection.is_busy() {
+                    let _closed_instead = connection.run(&Statement::new("rollback", [])).await;
+                }
+                connection.finish().await;
+            }));
+        }
+    }
+}
+
+#[async_trait]
+impl StateReader for Postgres {
+    async fn get(&self, loop_name: &str, key: &str, expected: Expected) -> Result<Option<Vec<u8>>, Error> {
+        let value = |key: &str| {
+            format!(
+                "select encode(value, 'hex') from wasm_iterate_state
+                 where (namespace, loop, key) = ($1, $2, decode({key}, 'hex'))"
+            )
+        };
+        let statement = if expected.is_empty() {
+            self.statement(&format!("select null, ({})", value("$3")), loop_name, [hex::encode(key)])
+        } else {
+            let params = expected_arrays(&expected).into_iter().chain([hex::encode(key)]);
+            self.statement(&format!("select ({FIRST_CHANGED}), ({})", value("$5")), loop_name, params)
+        };
+        match self.query(statement).await?.rows.first().map(Vec::as_slice) {
+            Some(row @ [Some(_), _]) => Err(Error::Conflict(text(row, 0))),
+            Some(row @ [None, Some(_)]) => Ok(Some(bytes(row, 1))),
+            _ => Ok(None),
+        }
+    }
+
+    async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error> {
+        let sql = "select encode(key, 'hex') from wasm_iterate_state
+                   where namespace = $1 and loop = $2 and key >= decode($3, 'hex') order by key limit $4";
+        let reply = self.query(self.statement(sql, loop_name, [hex::encode(start), limit.to_string()])).await?;
+        Ok(reply.rows.iter().map(|row| text(row, 0)).collect())
     }
 }
 
@@ -79,18 +159,10 @@ impl StateStore for Postgres {
         true
     }
 
-    async fn get(&self, loop_name: &str, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let sql = "select encode(value, 'hex') from wasm_iterate_state
-                   where (namespace, loop, key) = ($1, $2, decode($3, 'hex'))";
-        let reply = self.query(self.statement(sql, loop_name, [hex::encode(key)])).await?;
-        Ok(reply.rows.first().map(|row| bytes(row, 0)))
-    }
-
-    async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error> {
-        let sql = "select encode(key, 'hex') from wasm_iterate_state
-                   where namespace = $1 and loop = $2 and key >= decode($3, 'hex') order by key limit $4";
-        let reply = self.query(self.statement(sql, loop_name, [hex::encode(start), limit.to_string()])).await?;
-        Ok(reply.rows.iter().map(|row| text(row, 0)).collect())
+    fn snapshot(&self) -> Option<Arc<dyn StateReader>> {
+        let permit = self.snapshots.clone().try_acquire_owned().ok()?;
+        let pinned = Pinned { connection: Mutex::default(), _permit: permit };
+        Some(Arc::new(Self { pinned: Some(Arc::new(pinned)), ..self.clone() }))
     }
 
     async fn loops(&self) -> Result<Vec<String>, Error> {
@@ -105,7 +177,7 @@ impl StateStore for Postgres {
             .collect())
     }
 
-    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<Entry>, Error> {
+    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<StoredValue>, Error> {
         let sql = "declare dump cursor for
                    select encode(convert_to(loop, 'UTF8'), 'hex'), encode(key, 'hex'), encode(value, 'hex')
                    from wasm_iterate_state where namespace = $1 and $2 in ('', loop) order by loop, key";
@@ -116,7 +188,7 @@ impl StateStore for Postgres {
             let (fetch, mut entries) = (Statement::new(&format!("fetch {DUMP_PAGE} from dump"), []), Vec::new());
             loop {
                 let rows = connection.run(&fetch).await?.rows;
-                entries.extend(rows.iter().map(|row| Entry {
+                entries.extend(rows.iter().map(|row| StoredValue {
                     loop_name: text(row, 0),
                     key: text(row, 1),
                     value: bytes(row, 2),
@@ -140,17 +212,7 @@ impl StateStore for Postgres {
             name,
             [],
         );
-        let check = self.statement(
-            "select seen.key from unnest($3::text[], $4::text[]) as seen (key, hash)
-             left join wasm_iterate_state as stored
-             on (namespace, loop, stored.key) = ($1, $2, decode(seen.key, 'hex'))
-             where encode(sha256(stored.value), 'hex') is distinct from seen.hash limit 1",
-            name,
-            [
-                array(commit.expected.iter().map(|(key, _)| Some(key))),
-                array(commit.expected.iter().map(|(_, hash)| hash.as_ref())),
-            ],
-        );
+        let check = self.statement(FIRST_CHANGED, name, expected_arrays(&commit.expected));
         let write = self.statement(
             "with writes as (
                  select decode(key, 'hex') as key, decode(value, 'hex') as value
@@ -192,6 +254,10 @@ async fn prepare(connection: &mut Connection) -> Result<u32, postgres::Error> {
     let reply = run("select max(version) from wasm_iterate_format").await?;
     let version = reply.rows.first().and_then(|row| row.first()?.clone());
     Ok(version.and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).unwrap_or(FORMAT_VERSION))
+}
+
+fn expected_arrays(expected: &Expected) -> [String; 2] {
+    [array(expected.iter().map(|(key, _)| Some(key))), array(expected.iter().map(|(_, hash)| hash.as_ref()))]
 }
 
 /// Keys and values travel as hex, since either may hold a NUL.

@@ -2,21 +2,33 @@
 
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{OnceLock, mpsc};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
-use tokio::sync::oneshot;
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::{Commit, Entry, Error, FORMAT_VERSION, StateStore, fingerprint};
+use super::{Commit, Error, Expected, FORMAT_VERSION, StateReader, StateStore, StoredValue, fingerprint, in_time};
 
 /// How long to wait for another process's transaction.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_SNAPSHOTS: usize = 8;
 
+#[derive(Clone)]
 pub struct Sqlite {
     path: PathBuf,
-    jobs: OnceLock<mpsc::Sender<Job>>,
+    jobs: Arc<OnceLock<mpsc::Sender<Job>>>,
+    snapshots: Arc<Semaphore>,
+    pinned: Option<Arc<Pinned>>,
+}
+
+/// From a snapshot's first read on, a connection of its own that is in a transaction.
+struct Pinned {
+    connection: Mutex<Option<Connection>>,
+    jobs: Arc<OnceLock<mpsc::Sender<Job>>>,
+    _permit: OwnedSemaphorePermit,
 }
 
 enum Job {
@@ -27,20 +39,30 @@ enum Job {
 impl Sqlite {
     pub fn new(data_dir: &Path) -> Self {
         let path = data_dir.join("state.db");
-        Self { path: std::path::absolute(&path).unwrap_or(path), jobs: OnceLock::new() }
+        Self {
+            path: std::path::absolute(&path).unwrap_or(path),
+            jobs: Arc::default(),
+            snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
+            pinned: None,
+        }
     }
 
     async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.submit(|reply| Job::Read(Box::new(move |database| drop(reply.send(database.with(query)))))).await
+        let pinned = self.pinned.clone();
+        let read = move |database: &mut Database| match pinned {
+            Some(pinned) => database.with_snapshot(&mut pinned.connection.lock(), query),
+            None => database.with(query),
+        };
+        self.submit(|reply| Job::Read(Box::new(move |database| drop(reply.send(read(database)))))).await
     }
 
     async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Job) -> Result<T, Error> {
         let jobs = self.jobs.get_or_init(|| {
             let (sender, jobs) = mpsc::channel();
-            let database = Database { path: self.path.clone(), connection: None };
+            let database = Database { path: self.path.clone(), connection: None, spare: Vec::new() };
             let _seen_as_a_closed_channel =
                 std::thread::Builder::new().name("state".into()).spawn(move || database.serve(&jobs));
             sender
@@ -48,6 +70,34 @@ impl Sqlite {
         let (reply, outcome) = oneshot::channel();
         let _seen_as_a_dropped_reply = jobs.send(job(reply));
         outcome.await.unwrap_or_else(|_| Err(Error::Unavailable("the thread that keeps state is not running".into())))
+    }
+}
+
+#[async_trait]
+impl StateReader for Sqlite {
+    async fn get(&self, loop_name: &str, key: &str, expected: Expected) -> Result<Option<Vec<u8>>, Error> {
+        let (loop_name, key) = (loop_name.to_owned(), key.to_owned());
+        self.read(move |connection| {
+            // Each of these statements must see the same instant.
+            let _transaction = (!expected.is_empty() && connection.is_autocommit())
+                .then(|| connection.unchecked_transaction())
+                .transpose()?;
+            match check(connection, &loop_name, &expected)? {
+                Ok(()) => get(connection, &loop_name, &key).map(Ok),
+                Err(conflict) => Ok(Err(conflict)),
+            }
+        })
+        .await?
+    }
+
+    async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error> {
+        let params = (loop_name.to_owned(), start.to_owned(), limit);
+        self.read(move |connection| {
+            let mut select =
+                connection.prepare_cached("select key from state where loop = ? and key >= ? order by key limit ?")?;
+            select.query_map(params, |row| row.get(0))?.collect()
+        })
+        .await
     }
 }
 
@@ -61,19 +111,10 @@ impl StateStore for Sqlite {
         self.path.exists()
     }
 
-    async fn get(&self, loop_name: &str, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let (loop_name, key) = (loop_name.to_owned(), key.to_owned());
-        self.read(move |connection| get(connection, &loop_name, &key)).await
-    }
-
-    async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error> {
-        let params = (loop_name.to_owned(), start.to_owned(), limit);
-        self.read(move |connection| {
-            let mut select =
-                connection.prepare_cached("select key from state where loop = ? and key >= ? order by key limit ?")?;
-            select.query_map(params, |row| row.get(0))?.collect()
-        })
-        .await
+    fn snapshot(&self) -> Option<Arc<dyn StateReader>> {
+        let permit = self.snapshots.clone().try_acquire_owned().ok()?;
+        let pinned = Pinned { connection: Mutex::default(), jobs: self.jobs.clone(), _permit: permit };
+        Some(Arc::new(Self { pinned: Some(Arc::new(pinned)), ..self.clone() }))
     }
 
     async fn loops(&self) -> Result<Vec<String>, Error> {
@@ -86,14 +127,14 @@ impl StateStore for Sqlite {
         .await
     }
 
-    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<Entry>, Error> {
+    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<StoredValue>, Error> {
         let loop_name = loop_name.map(str::to_owned);
         self.read(move |connection| {
             let mut select = connection
                 .prepare("select loop, key, value from state where ?1 is null or loop = ?1 order by loop, key")?;
             select
                 .query_map([loop_name], |row| {
-                    Ok(Entry { loop_name: row.get(0)?, key: row.get(1)?, value: row.get(2)? })
+                    Ok(StoredValue { loop_name: row.get(0)?, key: row.get(1)?, value: row.get(2)? })
                 })?
                 .collect()
         })
@@ -101,13 +142,25 @@ impl StateStore for Sqlite {
     }
 
     async fn commit(&self, commit: Commit) -> Result<(), Error> {
-        self.submit(|reply| Job::Commit(commit, reply)).await
+        in_time(&self.location(), self.submit(|reply| Job::Commit(commit, reply))).await
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        if let (Some(connection), Some(jobs)) = (self.connection.get_mut().take(), self.jobs.get()) {
+            let _closed_instead = jobs.send(Job::Read(Box::new(|database| {
+                database.spare.extend(connection.execute_batch("rollback").is_ok().then_some(connection))
+            })));
+        }
     }
 }
 
 struct Database {
     path: PathBuf,
     connection: Option<Connection>,
+    /// Connections that snapshots have finished with.
+    spare: Vec<Connection>,
 }
 
 impl Database {
@@ -117,6 +170,8 @@ impl Database {
             for job in std::iter::once(first).chain(jobs.try_iter().take(1024)) {
                 match job {
                     Job::Read(read) => read(&mut self),
+                    // It has been reported as failed.
+                    Job::Commit(_, reply) if reply.is_closed() => {}
                     Job::Commit(commit, reply) => {
                         commits.push(commit);
                         replies.push(reply);
@@ -140,11 +195,24 @@ impl Database {
         Ok(result)
     }
 
+    fn with_snapshot<T>(
+        &mut self,
+        snapshot: &mut Option<Connection>,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Error> {
+        let connection = match snapshot {
+            Some(connection) => connection,
+            None => {
+                let connection = self.spare.pop().map_or_else(|| self.open(), Ok)?;
+                connection.execute_batch("begin").map_err(|error| self.unavailable(&error))?;
+                snapshot.insert(connection)
+            }
+        };
+        work(connection).map_err(|error| self.unavailable(&error))
+    }
+
     fn open(&self) -> Result<Connection, Error> {
         self.create_file().map_err(|error| self.unavailable(&error))?;
-        // SQLite does not wait its turn when two processes switch a new file to WAL at once.
-        let folder = self.path.parent().and_then(|folder| std::fs::File::open(folder).ok());
-        let _best_effort = folder.as_ref().map(std::fs::File::lock);
         let (connection, found) = prepare(&self.path).map_err(|error| self.unavailable(&error))?;
         if found > FORMAT_VERSION {
             return Err(Error::NewerFormat { location: self.path.display().to_string(), found });
@@ -178,7 +246,8 @@ fn prepare(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     connection.busy_timeout(BUSY_TIMEOUT)?;
     let found = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if found <= FORMAT_VERSION {
-        connection.execute_batch("pragma synchronous = full; pragma fullfsync = on; pragma journal_mode = wal")?;
+        connection.execute_batch("pragma synchronous = full; pragma fullfsync = on")?;
+        switch_to_wal(&connection)?;
     }
     if found == 0 {
         connection.execute_batch(&format!(
@@ -192,6 +261,21 @@ fn prepare(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     Ok((connection, found))
 }
 
+/// SQLite does not wait its turn when two processes switch a new file at once.
+fn switch_to_wal(connection: &Connection) -> rusqlite::Result<()> {
+    let start = Instant::now();
+    loop {
+        match connection.execute_batch("pragma journal_mode = wal") {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && start.elapsed() < BUSY_TIMEOUT =>
+            {
+                std::thread::sleep(Duration::from_millis(fastrand::u64(1..10)))
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 fn commit_all(connection: &mut Connection, commits: &[Commit]) -> rusqlite::Result<Vec<Result<(), Error>>> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let outcomes = commits.iter().map(|commit| apply(&transaction, commit)).collect::<Result<_, _>>()?;
@@ -201,10 +285,8 @@ fn commit_all(connection: &mut Connection, commits: &[Commit]) -> rusqlite::Resu
 
 fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<Result<(), Error>> {
     let name = &commit.loop_name;
-    for (key, expected) in &commit.expected {
-        if fingerprint(get(connection, name, key)?.as_deref()) != *expected {
-            return Ok(Err(Error::Conflict(key.clone())));
-        }
+    if let Err(conflict) = check(connection, name, &commit.expected)? {
+        return Ok(Err(conflict));
     }
     let mut upsert = connection
         .prepare_cached("insert into state values (?, ?, ?) on conflict do update set value = excluded.value")?;
@@ -214,6 +296,15 @@ fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<Result<()
             Some(value) => upsert.execute(params![name, key, value])?,
             None => delete.execute([name, key])?,
         };
+    }
+    Ok(Ok(()))
+}
+
+fn check(connection: &Connection, loop_name: &str, expected: &Expected) -> rusqlite::Result<Result<(), Error>> {
+    for (key, seen) in expected {
+        if fingerprint(get(connection, loop_name, key)?.as_deref()) != *seen {
+            return Ok(Err(Error::Conflict(key.clone())));
+        }
     }
     Ok(Ok(()))
 }

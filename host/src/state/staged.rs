@@ -1,15 +1,15 @@
 //! One iteration's view of its loop's state: what it has read, and what it means to write.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
-use super::{Commit, Error, MAX_LISTED, StateStore, fingerprint};
+use super::reads::{ReadPlan, Reads};
+use super::{Commit, Error, MAX_LISTED, StateReader, StateStore};
 use crate::clock::Moment;
-use crate::digest::Hash;
 use crate::text::Rounded;
 
 const MAX_KEY_BYTES: usize = 1024;
@@ -17,22 +17,18 @@ const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_PENDING_BYTES: usize = 16 << 20;
 /// What a write is taken to cost beside its key and value.
 const WRITE_OVERHEAD: usize = 64;
-const MAX_READS: usize = 100_000;
 const SILENCE: Duration = Duration::from_millis(250);
 
 pub struct Staged {
     store: Arc<dyn StateStore>,
     loop_name: String,
-    /// Read since the last checkpoint. A commit checks all of them.
-    reads: HashMap<String, Option<Hash>>,
-    /// Read before it. A commit checks those that it writes.
-    earlier_reads: HashMap<String, Option<Hash>>,
+    reads: Reads,
     writes: BTreeMap<String, Option<Vec<u8>>>,
     pending_bytes: usize,
     /// A task of its own, so that stopping the iteration does not stop the commit.
     committing: Option<JoinHandle<Result<(), Error>>>,
     /// A conflict or an outage, which fails the iteration whatever the plugin makes of it.
-    doom: Option<Error>,
+    failure: Option<Error>,
     /// When the store was asked something that it has not answered yet.
     asked: Option<Moment>,
 }
@@ -54,43 +50,33 @@ pub fn check_entry(key: &str, value: Option<&[u8]>) -> Result<(), Error> {
 }
 
 impl Staged {
-    pub fn new(store: Arc<dyn StateStore>, loop_name: String) -> Self {
+    pub fn new(store: Arc<dyn StateStore>, loop_name: String, plan: ReadPlan) -> Self {
         Self {
             store,
             loop_name,
-            reads: HashMap::new(),
-            earlier_reads: HashMap::new(),
+            reads: Reads::new(plan),
             writes: BTreeMap::new(),
             pending_bytes: 0,
             committing: None,
-            doom: None,
+            failure: None,
             asked: None,
         }
     }
 
     pub async fn get(&mut self, key: String) -> Result<Option<Vec<u8>>, Error> {
-        self.check_not_doomed()?;
+        self.check_not_failed()?;
         check_entry(&key, None)?;
         if let Some(pending) = self.writes.get(&key) {
             return Ok(pending.clone());
         }
-        if self.reads.len() + self.earlier_reads.len() >= MAX_READS && !self.reads.contains_key(&key) {
-            return Err(Error::TooLarge(format!(
-                "an iteration may read {MAX_READS} state keys; return `now` and go on in the next"
-            )));
-        }
+        self.reads.check_room_for(&key)?;
         self.asked = Some(Moment::now());
-        let value = self.store.get(&self.loop_name, &key).await;
-        let value = self.note(value)?;
-        let seen = fingerprint(value.as_deref());
-        self.earlier_reads.remove(&key);
-        // The first reading stands, so that a change between two of them is a conflict too.
-        self.reads.entry(key).or_insert(seen);
-        Ok(value)
+        let value = self.reads.get(&*self.store, &self.loop_name, key).await;
+        self.note(value)
     }
 
     pub async fn keys(&mut self, prefix: &str, after: Option<&str>, limit: u32) -> Result<Vec<String>, Error> {
-        self.check_not_doomed()?;
+        self.check_not_failed()?;
         check_entry(prefix, None).and(check_entry(after.unwrap_or_default(), None))?;
         let start = after.map(|key| format!("{key}\0")).unwrap_or_default().max(prefix.to_owned());
         let pending = || {
@@ -103,8 +89,9 @@ impl Staged {
         self.asked = Some(Moment::now());
         let mut keys = BTreeSet::new();
         let mut from = start.clone();
+        let reader: Arc<dyn StateReader> = self.reads.snapshot().unwrap_or_else(|| self.store.clone());
         let stored = loop {
-            let page = match self.store.keys_from(&self.loop_name, &from, wanted as u32).await {
+            let page = match reader.keys_from(&self.loop_name, &from, wanted as u32).await {
                 Ok(page) => page,
                 Err(error) => break Err(error),
             };
@@ -132,7 +119,7 @@ impl Staged {
 
     /// Stages a write, or with `None` a removal.
     pub fn write(&mut self, key: String, value: Option<Vec<u8>>) -> Result<(), Error> {
-        self.check_not_doomed()?;
+        self.check_not_failed()?;
         check_entry(&key, value.as_deref())?;
         let cost = |value: &Option<Vec<u8>>| WRITE_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len);
         let pending_bytes = self.pending_bytes - self.writes.get(&key).map_or(0, cost) + cost(&value);
@@ -146,35 +133,36 @@ impl Staged {
         Ok(())
     }
 
+    /// How the loop's next iteration should read.
+    pub fn next_plan(&self) -> ReadPlan {
+        self.reads.next_plan(matches!(self.failure, Some(Error::Conflict(_))))
+    }
+
     pub fn has_writes(&self) -> bool {
         !self.writes.is_empty()
     }
 
     pub async fn commit(&mut self) -> Result<(), Error> {
-        self.check_not_doomed()?;
+        self.check_not_failed()?;
         if self.has_writes() {
             let writes = std::mem::take(&mut self.writes);
-            let rewritten = writes.keys().filter_map(|key| self.earlier_reads.remove_entry(key));
-            let expected: Vec<_> = rewritten.chain(self.reads.drain()).collect();
-            let now_holds =
-                |key, seen| writes.get(key).map_or(seen, |value: &Option<Vec<u8>>| fingerprint(value.as_deref()));
-            self.earlier_reads.extend(expected.iter().map(|(key, seen)| (key.clone(), now_holds(key, *seen))));
+            let expected = self.reads.take_for_commit(&writes);
             self.pending_bytes = 0;
             let (store, commit) = (self.store.clone(), Commit { loop_name: self.loop_name.clone(), expected, writes });
             self.asked = Some(Moment::now());
             self.committing = Some(tokio::spawn(async move { store.commit(commit).await }));
         }
-        self.settle().await
+        self.finish_commit().await
     }
 
-    /// Waits for a commit that has begun, and gives whatever dooms the iteration.
-    pub async fn settle(&mut self) -> Result<(), Error> {
+    /// Waits for a commit that has begun, and gives any conflict or outage that the iteration has met.
+    pub async fn finish_commit(&mut self) -> Result<(), Error> {
         if let Some(commit) = &mut self.committing {
             let outcome = commit.await.unwrap_or_else(|error| Err(Error::Unavailable(error.to_string())));
             self.committing = None;
             self.note(outcome)?;
         }
-        self.check_not_doomed()
+        self.check_not_failed()
     }
 
     /// An outage, if the store has left a question unanswered for longer than a healthy one would.
@@ -189,11 +177,11 @@ impl Staged {
 
     fn note<T>(&mut self, outcome: Result<T, Error>) -> Result<T, Error> {
         self.asked = None;
-        outcome.inspect_err(|error| self.doom = Some(error.clone()))
+        outcome.inspect_err(|error| self.failure = Some(error.clone()))
     }
 
-    fn check_not_doomed(&self) -> Result<(), Error> {
-        self.doom.clone().map_or(Ok(()), Err)
+    fn check_not_failed(&self) -> Result<(), Error> {
+        self.failure.clone().map_or(Ok(()), Err)
     }
 }
 
@@ -208,7 +196,7 @@ mod tests {
     async fn a_value_kept_across_a_checkpoint_cannot_overwrite_a_newer_one() {
         let folder = tempfile::tempdir().unwrap();
         let store = Arc::new(Sqlite::new(folder.path()));
-        let [mut slow, mut other] = [(); 2].map(|()| Staged::new(store.clone(), "a".into()));
+        let [mut slow, mut other] = [(); 2].map(|()| Staged::new(store.clone(), "a".into(), ReadPlan::default()));
         slow.get("n".into()).await.unwrap();
         for value in [1, 2] {
             slow.write("n".into(), Some(vec![value])).unwrap();
@@ -218,6 +206,21 @@ mod tests {
         other.commit().await.unwrap();
         slow.write("n".into(), Some(vec![3])).unwrap();
         assert_eq!(slow.commit().await, Err(Error::Conflict("n".into())));
+    }
+
+    #[tokio::test]
+    async fn a_read_after_anothers_commit_is_a_conflict_or_comes_from_before_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Arc::new(Sqlite::new(folder.path()));
+        let mut plan = ReadPlan::Check;
+        for (name, expected) in [("first", Err(Error::Conflict("a".into()))), ("second", Ok(None))] {
+            let [mut reader, mut writer] = [(); 2].map(|()| Staged::new(store.clone(), name.into(), plan));
+            assert_eq!(reader.get("a".into()).await, Ok(None));
+            ["a", "b"].into_iter().for_each(|key| writer.write(key.into(), Some(vec![1])).unwrap());
+            writer.commit().await.unwrap();
+            assert_eq!(reader.get("b".into()).await, expected);
+            plan = reader.next_plan();
+        }
     }
 
     proptest! {
@@ -231,8 +234,8 @@ mod tests {
         ) {
             let mut model = stored.clone();
             let folder = tempfile::tempdir().unwrap();
-            let listed = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-                let mut staged = Staged::new(Arc::new(Sqlite::new(folder.path())), "a".into());
+            let listed = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
+                let mut staged = Staged::new(Arc::new(Sqlite::new(folder.path())), "a".into(), ReadPlan::default());
                 stored.into_iter().try_for_each(|key| staged.write(key, Some(vec![])))?;
                 staged.commit().await?;
                 for (key, present) in pending {
