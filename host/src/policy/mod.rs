@@ -1,5 +1,6 @@
 //! Decisions, as pure functions and state machines. Time and chance come in as arguments.
 
+pub mod blame;
 pub mod pacing;
 pub mod probation;
 pub mod schedule;
