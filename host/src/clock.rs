@@ -1,13 +1,32 @@
-//! Monotonic time as a plain number, so that it fits an atomic and a test can invent it.
+//! The one clock. Monotonic time is a plain number, so that it fits an atomic and a test can invent it.
 
 use std::ops::Add;
 use std::pin::Pin;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, Sleep};
+
+/// One instant on both clocks, as pure code is given it. The wall clock may jump either way.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub moment: Moment,
+    pub wall: Timestamp,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self { moment: Moment::now(), wall: Timestamp::now() }
+    }
+
+    /// What the wall clock shows at `moment`, unless it is too far off to say.
+    pub fn wall_at(self, moment: Moment) -> Option<Timestamp> {
+        let ahead = i64::try_from(moment.0).ok()? - i64::try_from(self.moment.0).ok()?;
+        self.wall.checked_add(SignedDuration::from_nanos(ahead)).ok()
+    }
+}
 
 /// A point on the monotonic clock, in nanoseconds. Arithmetic saturates at [`Moment::NEVER`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,10 +36,12 @@ impl Moment {
     pub const ZERO: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
 
+    /// It follows Tokio's clock, so that a program can test its loops with time paused. It is always after `ZERO`.
     #[inline]
     pub fn now() -> Self {
-        let time = clock_gettime(ClockId::Monotonic);
-        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let passed = START.elapsed();
+        Self(passed.as_secs() * 1_000_000_000 + u64::from(passed.subsec_nanos()) + 1)
     }
 
     /// The end of a time limit that starts here, where a limit of zero is off.
@@ -32,12 +53,6 @@ impl Moment {
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
-    }
-
-    /// What the wall clock shows at this moment, unless it is too far off to say.
-    pub fn on_wall_clock(self) -> Option<Timestamp> {
-        let ahead = i64::try_from(self.0).ok()? - Self::now().0 as i64;
-        Timestamp::now().checked_add(SignedDuration::from_nanos(ahead)).ok()
     }
 
     /// Completes at this moment, and never before it.
@@ -95,9 +110,5 @@ impl AtomicMoment {
     #[inline]
     pub fn set(&self, moment: Moment) {
         self.0.store(moment.0, Ordering::Relaxed);
-    }
-
-    pub fn bring_forward_to(&self, moment: Moment) {
-        self.0.fetch_min(moment.0, Ordering::Relaxed);
     }
 }

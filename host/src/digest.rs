@@ -17,7 +17,14 @@ pub fn digest_of(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(sha256(&[bytes])))
 }
 
+/// A number that no other process picks. It is no secret.
+pub fn unique_number() -> u64 {
+    // The standard library seeds this from the operating system.
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
 /// `BYTES` secure random bytes, in hex.
+#[cfg(feature = "cli")]
 pub fn random_hex<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     wasmtime_wasi::Rng::fill_bytes(&mut wasmtime_wasi::thread_rng(), &mut bytes);

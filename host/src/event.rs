@@ -198,6 +198,10 @@ impl Emitter {
         Self { loop_name: Some(name.into()), sinks: sinks.collect() }
     }
 
+    pub fn loop_name(&self) -> &str {
+        self.loop_name.as_deref().unwrap_or_default()
+    }
+
     pub fn with_sink(mut self, sink: Arc<dyn Sink>) -> Self {
         self.sinks.push(sink);
         self

@@ -27,7 +27,7 @@ fn parse(parser: u8, bytes: &[u8], text: &str) {
         }
         b'g' => drop((text.parse::<Origin>(), text.parse::<Endpoint>(), text.parse::<DirGrant>())),
         b's' => drop(text.parse::<Schedule>()),
-        b'r' => drop(crate::fleet::validate_redis_url(&text.into())),
+        b'r' => drop(crate::fleet::redis::validate_url(&text.into())),
         b'p' => drop(Target::parse(text, &Default::default())),
         b'v' => drop(crate::capability::decode_rows(Reply {
             columns: TYPES.map(|type_oid| Column { name: String::new(), type_oid }).into(),

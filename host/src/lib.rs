@@ -8,7 +8,7 @@
 //! use std::time::Duration;
 //! use wasm_iterate::{Ending, EventKind, Host, HostSettings, LoopSettings, Next};
 //!
-//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! # #[tokio::main] async fn main() -> Result<(), wasm_iterate::Error> {
 //! let host = Host::new(HostSettings::default())?;
 //! let settings = LoopSettings::new("reaper").wait_time(Duration::from_secs(5)).watchdog(Duration::from_secs(30));
 //! let reaper = host.native(settings, |iteration| async move {
@@ -31,25 +31,44 @@
 //! host.shutdown().await;
 //! # Ok(()) }
 //! ```
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `plugins` | WebAssembly handlers, with their capabilities and state |
+//! | `redis` | a fleet on Redis |
+//! | `cli`, the default | both of those, and the `wasm-iterate` command |
 
+// What only the command uses is not worth a condition on each item.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+#![warn(missing_debug_implementations)]
+
+#[cfg(feature = "cli")]
 mod admin;
 mod app;
 mod background;
+#[cfg(feature = "plugins")]
 mod capability;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod clock;
 mod config;
 mod digest;
+mod error;
 mod event;
 mod fleet;
 #[cfg(fuzzing)]
 mod fuzz;
+mod lifecycle;
 mod observe;
 mod outcome;
+#[cfg(feature = "plugins")]
 mod plugin;
 mod policy;
+#[cfg(feature = "plugins")]
 mod postgres;
+mod registry;
+#[cfg(feature = "plugins")]
 mod state;
 mod supervisor;
 #[cfg(test)]
@@ -57,6 +76,7 @@ mod testing;
 mod text;
 mod tls;
 
+pub use jiff::Timestamp;
 pub use jiff::tz::TimeZone;
 
 pub use crate::app::Host;
@@ -64,8 +84,10 @@ pub use crate::config::{
     DirGrant, Endpoint, HostSettings, Instance, LogFormat, LoopSettings, OnGiveUp, Origin, Secret, Share, Size,
     TrustedKey, Urgency,
 };
+pub use crate::error::Error;
 pub use crate::event::{Event, EventKind, Level, Started};
-pub use crate::fleet::{DatabaseLoad, QueryTimer};
+pub use crate::fleet::{DatabaseLoad, Hold, QueryTimer, Throttle};
+pub use crate::lifecycle::{Ending, PastFailure};
 pub use crate::outcome::{Failure, Next, Outcome, Reason};
 pub use crate::policy::schedule::Schedule;
-pub use crate::supervisor::{Ending, Events, Iteration, Loop, Running};
+pub use crate::supervisor::{CurrentIteration, Events, Iteration, Loop, LoopState, Running, Status};

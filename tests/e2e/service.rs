@@ -120,7 +120,7 @@ fn giving_up_drains_the_others_or_leaves_them_running() {
 
 #[test]
 fn giving_up_outranks_a_cut_off() {
-    let toml = "graceful-shutdown-timeout = 0.1\n[defaults]\nplugin = PUPPET\n[loops.bad]\nargs = ['sleep 500', 'fatal no']\n[loops.deaf]\nargs = ['spin']";
+    let toml = "graceful-shutdown-timeout = 0.1\n[defaults]\nplugin = PUPPET\non-give-up = 'exit'\n[loops.bad]\nargs = ['sleep 500', 'fatal no']\n[loops.deaf]\nargs = ['spin']";
     assert_eq!(scene().loops("", toml).exits(1).outcomes(), ["fatal", "shutdown"]);
 }
 
@@ -179,7 +179,7 @@ fn the_systemd_unit_passes_verification() {
 
 #[test]
 fn the_first_signal_does_not_cut_short_a_drain_that_giving_up_began() {
-    let toml = "graceful-shutdown-timeout = '2m'\n[defaults]\nplugin = PUPPET\n[loops.bad]\nargs = ['sleep 500', 'fatal no']\n[loops.slow]\nargs = ['until-stop', 'sleep 1500']";
+    let toml = "graceful-shutdown-timeout = '2m'\n[defaults]\nplugin = PUPPET\non-give-up = 'exit'\n[loops.bad]\nargs = ['sleep 500', 'fatal no']\n[loops.slow]\nargs = ['until-stop', 'sleep 1500']";
     let scene = scene();
     let mut host = scene.loops("", toml).start();
     host.logs("draining");

@@ -6,7 +6,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use super::api::Refusal;
+use super::response::Refusal;
 use crate::digest::{Hash, sha256};
 
 /// The token's hash. Comparing hashes gives away neither its contents nor its length.

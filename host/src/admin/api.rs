@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use axum::response::sse::{self, KeepAlive, Sse};
-use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use futures_util::Stream;
@@ -17,13 +17,14 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::oneshot;
 
 use super::access::{Token, require_token};
-use super::{Board, Entry, ReloadRequest};
+use super::response::{Refusal, off_thread};
+use super::{AdminState, ReloadRequest};
+use crate::fleet::Hold;
 use crate::observe::Line;
-use crate::supervisor::status::{self, Recent, Status};
+use crate::registry::RegisteredLoop;
+use crate::supervisor::{LoopState, RecentIteration, Status};
 
-pub struct Refusal(pub StatusCode, pub String);
-
-pub fn routes(token: &str) -> Router<Arc<Board>> {
+pub fn routes(token: &str) -> Router<Arc<AdminState>> {
     Router::new()
         .route("/api/loops", get(list))
         .route("/api/loops/{name}", get(show))
@@ -34,85 +35,81 @@ pub fn routes(token: &str) -> Router<Arc<Board>> {
 }
 
 #[derive(Serialize)]
-struct Summary {
-    #[serde(flatten)]
-    status: Status,
-    digest: String,
-}
-
-#[derive(Serialize)]
 struct Detail {
     #[serde(flatten)]
-    summary: Summary,
-    recent: Vec<Recent>,
+    status: Status,
+    recent: Vec<RecentIteration>,
     output: Vec<Line>,
 }
 
-fn summary(entry: &Entry) -> Summary {
-    Summary { status: entry.running.status(), digest: entry.plugin.code().digest.clone() }
+async fn list(State(admin): State<Arc<AdminState>>) -> Response {
+    off_thread(move || Json(admin.registry.all().iter().map(|one| one.running.status()).collect::<Vec<_>>())).await
 }
 
-async fn list(State(board): State<Arc<Board>>) -> Response {
-    super::metrics::off_thread(move || Json(board.roster.all().iter().map(|entry| summary(entry)).collect::<Vec<_>>()))
-        .await
-}
-
-async fn show(State(board): State<Arc<Board>>, Path(name): Path<String>) -> Result<Json<Detail>, Refusal> {
-    let entry = find(&board, &name)?;
-    Ok(Json(Detail { summary: summary(&entry), recent: entry.running.recent(), output: entry.tail.lines() }))
+async fn show(State(admin): State<Arc<AdminState>>, Path(name): Path<String>) -> Result<Json<Detail>, Refusal> {
+    let RegisteredLoop { running, plugin, .. } = &*find(&admin, &name)?;
+    let output = plugin.as_ref().map(|plugin| plugin.tail.lines()).unwrap_or_default();
+    Ok(Json(Detail { status: running.status(), recent: running.recent(), output }))
 }
 
 async fn command(
-    State(board): State<Arc<Board>>,
+    State(admin): State<Arc<AdminState>>,
     Path((name, command)): Path<(String, String)>,
 ) -> Result<Json<Value>, Refusal> {
-    accepting(&board)?;
-    let entry = find(&board, &name)?;
-    let set_paused = async |paused| {
-        let outcome = board.fleet.set_paused(&name, paused).await;
-        outcome.map_err(|error| {
+    accepting(&admin)?;
+    let running = &find(&admin, &name)?.running;
+    let tell_fleet = async |paused| {
+        let told = admin.fleet.set_paused(&name, paused).await;
+        told.map_err(|error| {
             Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the fleet could not be told: {error:#}"))
-        })?;
-        entry.running.set_paused(paused);
-        Ok(())
+        })
     };
     let message = match command.as_str() {
-        "pause" => set_paused(true).await.map(|()| "paused; running iterations will finish".into())?,
+        "pause" => {
+            tell_fleet(true).await?;
+            running.pause();
+            "paused; running iterations will finish".into()
+        }
         "resume" => {
-            set_paused(false).await?;
-            entry.running.revive();
+            tell_fleet(false).await?;
+            running.resume();
             "resumed".into()
         }
-        "trigger" => match entry.running.status().state {
-            status::State::Finished => return Err(Refusal(StatusCode::CONFLICT, "the loop has finished".into())),
-            status::State::GaveUp => return Err(Refusal(StatusCode::CONFLICT, "the loop gave up; resume it".into())),
-            status::State::StandingBy => {
-                return Err(Refusal(StatusCode::CONFLICT, "another host runs this singleton; trigger it there".into()));
+        "trigger" => {
+            if let Some(obstacle) = obstacle_to_trigger(&running.status()) {
+                return Err(Refusal(StatusCode::CONFLICT, obstacle.into()));
             }
-            _ => {
-                entry.running.trigger();
-                "triggered".into()
-            }
-        },
-        "reload" => reload(&board, Some(name)).await?,
+            running.trigger();
+            "triggered".into()
+        }
+        "reload" => reload(&admin, Some(name)).await?,
         _ => return Err(Refusal(StatusCode::NOT_FOUND, "the commands are pause, resume, trigger and reload".into())),
     };
     Ok(Json(json!({ "message": message })))
 }
 
-async fn reload_all(State(board): State<Arc<Board>>) -> Result<Json<Value>, Refusal> {
-    accepting(&board)?;
-    Ok(Json(json!({ "message": reload(&board, None).await? })))
+fn obstacle_to_trigger(status: &Status) -> Option<&'static str> {
+    let is_standing_by = status.throttle.as_ref().is_some_and(|throttle| throttle.held_back == Some(Hold::StandingBy));
+    match status.state {
+        LoopState::Finished => Some("the loop has finished"),
+        LoopState::GaveUp if !status.retrying => Some("the loop gave up; resume it"),
+        _ => is_standing_by.then_some("another host runs this singleton; trigger it there"),
+    }
 }
 
-async fn reload(board: &Board, loop_name: Option<String>) -> Result<String, Refusal> {
+async fn reload_all(State(admin): State<Arc<AdminState>>) -> Result<Json<Value>, Refusal> {
+    accepting(&admin)?;
+    Ok(Json(json!({ "message": reload(&admin, None).await? })))
+}
+
+async fn reload(admin: &AdminState, loop_name: Option<String>) -> Result<String, Refusal> {
     let (reply, outcome) = oneshot::channel();
-    let _seen_as_a_dropped_reply = board.reloads.send(ReloadRequest { loop_name, reply }).await;
+    let _seen_as_a_dropped_reply = admin.reloads.send(ReloadRequest { loop_name, reply }).await;
     outcome.await.map_err(|_| draining())?.map_err(|why| Refusal(StatusCode::UNPROCESSABLE_ENTITY, why))
 }
 
-async fn events(State(board): State<Arc<Board>>) -> Sse<impl Stream<Item = Result<sse::Event, Infallible>>> {
-    let records = futures_util::stream::unfold((board.feed.subscribe(), board), async |(mut feed, board)| {
+async fn events(State(admin): State<Arc<AdminState>>) -> Sse<impl Stream<Item = Result<sse::Event, Infallible>>> {
+    let records = futures_util::stream::unfold((admin.feed.subscribe(), admin), async |(mut feed, admin)| {
         let event = tokio::select! {
             biased;
             record = feed.recv() => match record {
@@ -120,18 +117,18 @@ async fn events(State(board): State<Arc<Board>>) -> Sse<impl Stream<Item = Resul
                 Err(RecvError::Lagged(missed)) => sse::Event::default().comment(format!("missed {missed} events")),
                 Err(RecvError::Closed) => return None,
             },
-            () = board.loops_ended.cancelled() => return None,
+            () = admin.loops_ended.cancelled() => return None,
         };
-        Some((Ok(event), (feed, board)))
+        Some((Ok(event), (feed, admin)))
     });
     Sse::new(records).keep_alive(KeepAlive::default())
 }
 
-fn accepting(board: &Board) -> Result<(), Refusal> {
-    if board.draining.is_cancelled() {
+fn accepting(admin: &AdminState) -> Result<(), Refusal> {
+    if admin.draining.is_cancelled() {
         return Err(draining());
     }
-    board
+    admin
         .ready
         .load(Relaxed)
         .then_some(())
@@ -142,11 +139,13 @@ fn draining() -> Refusal {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, "the host is draining".into())
 }
 
-fn find(board: &Board, name: &str) -> Result<Arc<Entry>, Refusal> {
-    board.roster.get(name).ok_or_else(|| {
-        let all = board.roster.all();
-        let nearest =
-            crate::text::nearest(&name[..name.floor_char_boundary(128)], all.iter().map(|entry| entry.name.as_str()));
+fn find(admin: &AdminState, name: &str) -> Result<Arc<RegisteredLoop>, Refusal> {
+    admin.registry.get(name).ok_or_else(|| {
+        let all = admin.registry.all();
+        let nearest = crate::text::nearest(
+            &name[..name.floor_char_boundary(128)],
+            all.iter().map(|registered| registered.name.as_str()),
+        );
         Refusal(
             StatusCode::NOT_FOUND,
             format!(
@@ -155,10 +154,4 @@ fn find(board: &Board, name: &str) -> Result<Arc<Entry>, Refusal> {
             ),
         )
     })
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.0, Json(json!({ "error": self.1 }))).into_response()
-    }
 }

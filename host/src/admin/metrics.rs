@@ -7,33 +7,25 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::header;
 use axum::routing::get;
-use tokio::sync::Semaphore;
 
-use super::{Board, Entry};
+use super::AdminState;
+use super::response::off_thread;
 use crate::outcome::Reason;
+use crate::plugin::Plugin;
 use crate::policy::throttle::Strategy;
-use crate::supervisor::BUCKETS;
-use crate::supervisor::status::{self, Status};
+use crate::registry::RegisteredLoop;
+use crate::supervisor::{BUCKETS, LoopState, Status};
 
-pub fn routes() -> Router<Arc<Board>> {
-    let scrape = async |State(board): State<Arc<Board>>| {
+pub fn routes() -> Router<Arc<AdminState>> {
+    let scrape = async |State(admin): State<Arc<AdminState>>| {
         off_thread(move || {
-            ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Scrape::new(&board).to_string())
+            ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Scrape::new(&admin).to_string())
         })
         .await
     };
     Router::new().route("/metrics", get(scrape))
-}
-
-/// Builds an answer that grows with the number of loops, away from the thread that renews leases and answers probes.
-pub async fn off_thread<R: IntoResponse>(build: impl FnOnce() -> R + Send + 'static) -> Response {
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let turn = TURN.acquire().await;
-    let built = tokio::task::spawn_blocking(move || (build().into_response(), turn).0).await;
-    built.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }
 
 struct Scrape {
@@ -45,7 +37,8 @@ struct Subject {
     /// `loop="NAME"`
     label: String,
     status: Status,
-    entry: Arc<Entry>,
+    registered: Arc<RegisteredLoop>,
+    plugin: Option<Arc<Plugin>>,
 }
 
 /// A metric with at most one value for each loop: its name, its help, and how to read it.
@@ -59,30 +52,31 @@ const SIMPLE: &[Simple] = &[
     ("running_lanes", "Lanes in an iteration.", |s| Some(s.status.running.into())),
     ("deferred_lanes", "Lanes waiting for a slot.", |s| Some(s.status.deferred.into())),
     ("paused", "1 while the loop is paused.", |s| Some(s.status.paused.into())),
-    ("gave_up", "1 once the loop has given up.", |s| Some((s.status.state == status::State::GaveUp).into())),
+    ("gave_up", "1 while the loop has given up.", |s| Some((s.status.state == LoopState::GaveUp).into())),
     ("limit", "Iterations that may run at once over the fleet.", |s| Some(s.status.throttle.as_ref()?.limit.into())),
     ("limit_maximum", "The limit when the loop is not throttled.", |s| {
         Some(s.status.throttle.as_ref()?.maximum.into())
     }),
     ("db_time_seconds_total", "Time in database queries from this host.", |s| {
-        Some(s.entry.running.database().totals().time.as_secs_f64())
+        Some(s.registered.running.database().totals().time.as_secs_f64())
     }),
     ("memory_bytes", "Linear memory of live instances.", |s| {
-        Some(s.entry.plugin.grants().belongings.memory_bytes.load(Relaxed) as f64)
+        Some(s.plugin.as_ref()?.grants.resources.memory_bytes.load(Relaxed) as f64)
     }),
     ("fuel_used_total", "Fuel used, where it is metered.", |s| {
-        Some(s.entry.plugin.grants().belongings.fuel_used.load(Relaxed) as f64)
+        Some(s.plugin.as_ref()?.grants.resources.fuel_used.load(Relaxed) as f64)
     }),
 ];
 
 impl Scrape {
-    fn new(board: &Board) -> Self {
-        let subject = |entry: Arc<Entry>| Subject {
-            label: format!("loop=\"{}\"", Label(&entry.name)),
-            status: entry.running.status(),
-            entry,
+    fn new(admin: &AdminState) -> Self {
+        let subject = |registered: Arc<RegisteredLoop>| Subject {
+            label: format!("loop=\"{}\"", Label(&registered.name)),
+            status: registered.running.status(),
+            plugin: registered.current_plugin(),
+            registered,
         };
-        Self { loops: board.roster.all().into_iter().map(subject).collect(), dropped_records: board.log.dropped() }
+        Self { loops: admin.registry.all().into_iter().map(subject).collect(), dropped_records: admin.log.dropped() }
     }
 
     fn outcomes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -114,8 +108,8 @@ impl Scrape {
 
     fn plugins_own(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut families = BTreeMap::<String, String>::new();
-        for Subject { label, entry, .. } in &self.loops {
-            for (series, value) in entry.plugin.grants().belongings.metrics.snapshot() {
+        for Subject { label, plugin, .. } in &self.loops {
+            for (series, value) in plugin.iter().flat_map(|plugin| plugin.grants.resources.metrics.snapshot()) {
                 let lines = families.entry(format!("plugin_{}", series.name)).or_default();
                 write!(lines, "wasm_iterate_plugin_{}{{{label}", series.name)?;
                 series.labels.iter().try_for_each(|(name, value)| write!(lines, ",{name}=\"{}\"", Label(value)))?;
@@ -140,13 +134,15 @@ impl Display for Scrape {
         }
         let name = family(f, "throttle_steps_total", "Changes of limit that this host made.")?;
         for Subject { label, status, .. } in &self.loops {
-            for (strategy, count) in status.throttle.iter().flat_map(|gate| Strategy::ALL.into_iter().zip(gate.steps)) {
+            for (strategy, count) in
+                status.throttle.iter().flat_map(|throttle| Strategy::ALL.into_iter().zip(throttle.steps))
+            {
                 writeln!(f, "{name}{{{label},strategy=\"{}\"}} {count}", strategy.as_str())?;
             }
         }
         let name = family(f, "loop_info", "The digest of the running plugin.")?;
-        for Subject { label, entry, .. } in &self.loops {
-            writeln!(f, "{name}{{{label},digest=\"{}\"}} 1", entry.plugin.code().digest)?;
+        for Subject { label, status, .. } in &self.loops {
+            writeln!(f, "{name}{{{label},digest=\"{}\"}} 1", status.digest.as_deref().unwrap_or_default())?;
         }
         let name = family(f, "log_records_dropped_total", "Records lost while nothing read the log.")?;
         writeln!(f, "{name} {}", self.dropped_records)?;

@@ -2,12 +2,13 @@
 
 mod access;
 mod api;
-mod board;
 pub mod discovery;
 mod metrics;
 mod page;
 mod probes;
+mod response;
 mod server;
+mod state;
 
-pub use board::{Board, Entry, ReloadRequest, Roster};
 pub use server::Server;
+pub use state::{AdminState, ReloadRequest};

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 
-use super::Board;
+use super::AdminState;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: [(&str, &str, &str); 5] = [
@@ -17,7 +17,7 @@ const FILES: [(&str, &str, &str); 5] = [
     ("/api.js", SCRIPT, include_str!("../../page/api.js")),
 ];
 
-pub fn routes() -> Router<Arc<Board>> {
+pub fn routes() -> Router<Arc<AdminState>> {
     FILES.into_iter().fold(Router::new(), |routes, (path, kind, text)| {
         routes.route(path, get(async move || ([(CONTENT_TYPE, kind)], text)))
     })

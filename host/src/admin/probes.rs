@@ -8,38 +8,38 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 
-use super::Board;
+use super::AdminState;
 use crate::clock::Moment;
-use crate::supervisor::status;
+use crate::supervisor::LoopState;
 
 type Answer = (StatusCode, String);
 
-pub fn routes() -> Router<Arc<Board>> {
+pub fn routes() -> Router<Arc<AdminState>> {
     Router::new().route("/healthz", get(live)).route("/healthz/{name}", get(loop_health)).route("/readyz", get(ready))
 }
 
-async fn live(State(board): State<Arc<Board>>) -> Answer {
-    answer(board.liveness.check(Moment::now()).map(|()| "supervision works"))
+async fn live(State(admin): State<Arc<AdminState>>) -> Answer {
+    answer(admin.liveness.check(Moment::now()).map(|()| "supervision works"))
 }
 
-async fn ready(State(board): State<Arc<Board>>) -> Answer {
-    answer(match (board.draining.is_cancelled(), board.ready.load(Relaxed)) {
+async fn ready(State(admin): State<Arc<AdminState>>) -> Answer {
+    answer(match (admin.draining.is_cancelled(), admin.ready.load(Relaxed)) {
         (true, _) => Err("draining"),
         (false, false) => Err("loading plugins"),
         (false, true) => Ok("every plugin is loaded"),
     })
 }
 
-async fn loop_health(State(board): State<Arc<Board>>, Path(name): Path<String>) -> Answer {
-    let Some(status) = board.roster.get(&name).map(|entry| entry.running.status()) else {
-        return if board.ready.load(Relaxed) {
+async fn loop_health(State(admin): State<Arc<AdminState>>, Path(name): Path<String>) -> Answer {
+    let Some(status) = admin.registry.get(&name).map(|registered| registered.running.status()) else {
+        return if admin.ready.load(Relaxed) {
             (StatusCode::NOT_FOUND, "there is no such loop\n".into())
         } else {
             answer(Err("loading plugins"))
         };
     };
     match status.last_failure.filter(|_| !status.healthy) {
-        _ if status.state == status::State::GaveUp => answer(Err("the loop gave up")),
+        _ if status.state == LoopState::GaveUp => answer(Err("the loop gave up")),
         Some(last) => answer(Err(&format!("its latest iteration failed ({})", last.failure.reason))),
         None => answer(Ok("no failure since its last success")),
     }

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
-use super::{Board, api, discovery, metrics, page, probes};
+use super::{AdminState, api, discovery, metrics, page, probes};
 use crate::background::Background;
 use crate::event::{Emitter, EventKind};
 
@@ -39,20 +39,20 @@ impl Server {
         Ok(Self { listener, data_dir })
     }
 
-    pub fn start(self, board: &Arc<Board>, events: &Emitter, background: &Background) -> anyhow::Result<()> {
+    pub fn start(self, admin: &Arc<AdminState>, events: &Emitter, background: &Background) -> anyhow::Result<()> {
         let address = self.listener.local_addr()?;
         let mut routes = probes::routes().merge(metrics::routes());
         match discovery::host_token(&self.data_dir) {
             Ok(token) => routes = routes.merge(api::routes(&token)).merge(page::routes()),
             Err(error) => events.emit(EventKind::warning(format!("serving only probes and metrics: {error:#}"))),
         }
-        let routes = routes.layer(axum::middleware::map_response(harden)).with_state(board.clone());
+        let routes = routes.layer(axum::middleware::map_response(harden)).with_state(admin.clone());
         let announcement = discovery::announce(&self.data_dir, address);
         events.emit(EventKind::Listening { address: address.to_string() });
 
-        background.service(board.feed.clone().ration());
-        let (tasks, connections) = (background.clone(), board.connections.clone());
-        background.errand(async move {
+        background.spawn(admin.feed.clone().ration());
+        let (tasks, connections) = (background.clone(), admin.connections.clone());
+        background.spawn_awaited(async move {
             tokio::select! {
                 () = accept(self.listener, routes, &tasks, connections) => {}
                 () = tasks.closing() => drop(announcement),
@@ -68,7 +68,7 @@ async fn accept(listener: TcpListener, routes: Router, background: &Background, 
         match listener.accept().await {
             Ok((socket, _)) => {
                 let connection = connections.track_future(serve(socket, routes.clone(), background.clone()));
-                background.errand(async move {
+                background.spawn_awaited(async move {
                     connection.await;
                     drop(place);
                 });

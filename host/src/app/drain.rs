@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use super::Host;
+use super::host::CLEAN_UP;
 use super::signals::StopSignals;
-use crate::admin::Board;
+use crate::admin::AdminState;
 use crate::clock::Moment;
+use crate::config::OnGiveUp;
 use crate::event::EventKind;
+use crate::lifecycle::{Command, Ending};
 use crate::observe::systemd;
-use crate::supervisor::Ending;
 use crate::text::Exact;
 
-/// Once a drain's time is up, how long stopped iterations get to cancel their queries and finish a commit.
-const CLEAN_UP: Duration = Duration::from_millis(1500);
-/// And how long the last records, heartbeats and fleet messages get.
+/// Once the loops have ended, how long the last records, heartbeats and fleet messages get at least.
 const LAST_WORDS: Duration = Duration::from_millis(250);
 
 /// Exit statuses, each outranking those before it.
@@ -25,10 +25,10 @@ pub enum Exit {
 }
 
 /// Stops everything under one timeout. Without a `cause`, the loops have ended by themselves.
-pub async fn drain(host: &Host, board: &Board, signals: &mut StopSignals, cause: Option<String>) -> Exit {
+pub async fn drain(host: &Host, admin: &AdminState, signals: &mut StopSignals, cause: Option<String>) -> Exit {
     let timeout = host.settings().graceful_shutdown_timeout;
-    let (mut cutoff, loops) = (Moment::now().limited_by(timeout), board.roster.all());
-    board.draining.cancel();
+    let (mut cutoff, loops) = (Moment::now().limited_by(timeout), admin.registry.all());
+    admin.draining.cancel();
     systemd::stopping();
     let is_drain = cause.is_some();
     if let Some(cause) = cause {
@@ -39,30 +39,30 @@ pub async fn drain(host: &Host, board: &Board, signals: &mut StopSignals, cause:
     }
 
     let mut exit = Exit::Success;
-    for entry in &loops {
-        entry.running.drain(cutoff);
+    for one in &loops {
+        one.running.command(Command::Drain(cutoff));
     }
-    for entry in &loops {
+    for one in &loops {
         let ending = loop {
             tokio::select! {
                 biased;
-                ending = entry.running.ended() => break ending,
+                ending = one.running.ended() => break ending,
                 () = (cutoff + CLEAN_UP).reached() => break Ending::CutOff,
                 () = signals.second() => {
                     cutoff = cutoff.min(Moment::now());
-                    loops.iter().for_each(|entry| entry.running.drain(cutoff));
+                    loops.iter().for_each(|one| one.running.command(Command::Drain(cutoff)));
                 }
             }
         };
         exit = exit.max(match ending {
-            _ if entry.running.has_given_up() => Exit::Failure,
+            _ if one.running.view().gave_up.is_some_and(|gave_up| gave_up.action != OnGiveUp::Restart) => Exit::Failure,
             Ending::GaveUp(_) | Ending::LastFailed(_) => Exit::Failure,
             Ending::CutOff => Exit::CutOff,
             Ending::Finished | Ending::Stopped => Exit::Success,
         });
     }
 
-    board.loops_ended.cancel();
+    admin.loops_ended.cancel();
     let mut in_time = async |task: std::pin::Pin<&mut dyn Future<Output = ()>>, limited: bool| {
         let end = if limited { cutoff.max(Moment::now() + LAST_WORDS) } else { Moment::NEVER };
         tokio::select! {
@@ -72,11 +72,11 @@ pub async fn drain(host: &Host, board: &Board, signals: &mut StopSignals, cause:
         }
         false
     };
-    if !in_time(std::pin::pin!(host.background.shut_down()), true).await && !board.connections.is_empty() {
+    if !in_time(std::pin::pin!(host.context.background.shut_down()), true).await && !admin.connections.is_empty() {
         host.events.emit(EventKind::warning("the drain cut off an HTTP request"));
         exit = exit.max(Exit::CutOff);
     }
     // Where nobody has asked the host to stop, a slow reader may take its time over the last records.
-    in_time(std::pin::pin!(board.log.flush()), is_drain).await;
+    in_time(std::pin::pin!(admin.log.flush()), is_drain).await;
     exit
 }

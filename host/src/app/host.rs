@@ -1,39 +1,43 @@
 //! The library's entry point.
 
-use std::path::Path;
+use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
 use tokio::runtime::Handle;
 
-use super::prepare::{Others, Prepared, Wanted};
 use crate::background::Background;
-use crate::config::{HostSettings, LoopConfig, LoopSettings, Source};
+use crate::clock::Moment;
+use crate::config::{HostSettings, LoopSettings};
+use crate::error::Error;
 use crate::event::{Emitter, Sink};
-use crate::fleet::{self, Alone, Fleet, Redis};
+use crate::fleet::{Fleet, LocalFleet};
+use crate::lifecycle::Command;
 use crate::observe::{Heartbeat, Tracing};
 use crate::outcome::Outcome;
-use crate::plugin::{Loader, Plugin};
-use crate::state::{self, StateStore};
-use crate::supervisor::{Handler, Iteration, Loop, Native, Surroundings};
+use crate::registry::{LoopRegistry, RegisteredLoop};
+use crate::supervisor::{Driver, Handler, HostContext, Iteration, Loop, Native, Running};
 use crate::tls::Trust;
+
+/// Once a drain's time is up, how long stopped iterations get to cancel their queries and finish a commit.
+pub const CLEAN_UP: Duration = Duration::from_millis(1500);
 
 /// Makes loops, and holds what they share: the fleet, the state store and the compile cache.
 ///
 /// Loops run on the Tokio runtime that the host was made in, and report through [`tracing`] under
 /// the target `wasm_iterate`.
 pub struct Host {
-    pub(crate) surroundings: Arc<Surroundings>,
+    pub(crate) context: Arc<HostContext>,
     pub(crate) events: Emitter,
-    pub(crate) background: Background,
-    pub(crate) loader: Loader,
-    pub(crate) store: Option<Arc<dyn StateStore>>,
+    pub(crate) registry: Arc<LoopRegistry>,
+    #[cfg(feature = "plugins")]
+    pub(crate) preparer: super::prepare::Preparer,
 }
 
 impl Host {
     /// Makes a host on the current Tokio runtime, which needs its I/O and time drivers.
-    pub fn new(settings: HostSettings) -> anyhow::Result<Self> {
-        let runtime = Handle::try_current().context("a Host must be made inside a Tokio runtime")?;
+    pub fn new(settings: HostSettings) -> Result<Self, Error> {
+        let runtime = Handle::try_current().map_err(|_| Error::NoRuntime)?;
         Self::assemble(settings, Emitter::default().with_sink(Arc::new(Tracing)), runtime)
     }
 
@@ -42,86 +46,95 @@ impl Host {
     /// A native handler can be stopped only at an `.await`, where its future is dropped. One that
     /// blocks or spins keeps its thread until it returns, and only then fails for the deadline that it
     /// missed. Tasks that it spawns are not stopped. Code that must be stoppable anywhere belongs in a
-    /// [plugin](Self::plugin), and so do the settings for grants, `fuel`, `max-memory` and `instance`.
-    pub fn native<F, Work>(&self, settings: LoopSettings, handler: F) -> anyhow::Result<Loop>
+    /// plugin, and settings that only a plugin can obey, such as grants and `max-memory`, are refused.
+    pub fn native<F, Work>(&self, settings: LoopSettings, handler: F) -> Result<Loop, Error>
     where
         F: Fn(Iteration) -> Work + Send + Sync + 'static,
         Work: Future<Output = Outcome> + Send,
     {
-        refuse(settings.problems())?;
-        let trust = Trust::new(settings.ca_file.as_deref())?;
-        Ok(self.make_loop(settings, trust, Arc::new(Native(handler)), None).0)
+        Error::refuse(settings.problems())?;
+        Error::refuse(settings.problems_without_plugin())?;
+        let trust = Trust::new(settings.ca_file.as_deref()).map_err(|error| Error::setting("ca-file", error))?;
+        let handler = Native { settings: Arc::new(settings), closure: handler };
+        Ok(Loop::new(&self.register(handler, trust, None, |registered, _| registered)?.running))
     }
 
-    /// A loop whose handler is the plugin at a path or an `oci://` reference.
-    pub async fn plugin(&self, source: impl AsRef<Path>, settings: LoopSettings) -> anyhow::Result<Loop> {
-        refuse(settings.problems())?;
-        let source = Source::from_argument(source.as_ref()).map_err(|problem| anyhow!(problem))?;
-        let others = Others { lanes: settings.lanes(), ..Others::default() };
-        let mut prepared =
-            self.prepare(&self.loader, vec![Wanted::new(LoopConfig { source, settings })], &others).await;
-        Ok(self.plugin_loop(prepared.pop().context("the plugin was not prepared")??, None).0)
-    }
-
-    /// Sends the last heartbeats, leaves the fleet, and stops the background tasks. Stop the loops first.
+    /// Drains the loops that still run, within `graceful-shutdown-timeout`. Then it sends the last heartbeats, leaves
+    /// the fleet, and stops the background tasks.
     pub async fn shutdown(self) {
-        self.background.shut_down().await;
+        let (cutoff, loops) =
+            (Moment::now().limited_by(self.settings().graceful_shutdown_timeout), self.registry.all());
+        loops.iter().for_each(|one| one.running.command(Command::Drain(cutoff)));
+        for one in &loops {
+            tokio::select! {
+                _ = one.running.ended() => {}
+                () = (cutoff + CLEAN_UP).reached() => {}
+            }
+        }
+        self.context.background.shut_down().await;
     }
 
     /// Lanes run on `lanes`, and background tasks on the current runtime.
-    pub(crate) fn assemble(settings: HostSettings, events: Emitter, lanes: Handle) -> anyhow::Result<Self> {
-        refuse(settings.problems())?;
-        let background = Background::new(Handle::current());
+    pub(crate) fn assemble(settings: HostSettings, events: Emitter, lanes: Handle) -> Result<Self, Error> {
+        Error::refuse(settings.problems())?;
+        let (settings, background) = (Arc::new(settings), Background::new(Handle::current()));
         let fleet: Arc<dyn Fleet> = match &settings.redis {
-            None => Arc::new(Alone::default()),
+            None => Arc::new(LocalFleet::default()),
+            #[cfg(feature = "redis")]
             Some(url) => {
-                fleet::validate_redis_url(url).context("redis")?;
-                Arc::new(Redis::new(url.clone(), &settings, events.clone(), background.clone()))
+                crate::fleet::redis::validate_url(url).map_err(|error| Error::setting("redis", error))?;
+                Arc::new(crate::fleet::redis::RedisFleet::new(
+                    url.clone(),
+                    &settings,
+                    events.clone(),
+                    background.clone(),
+                ))
             }
+            #[cfg(not(feature = "redis"))]
+            Some(_) => return Err(Error::setting("redis", "this build lacks it; turn on the crate's feature `redis`")),
         };
         Ok(Self {
-            loader: Loader::new(&settings, events.clone()),
-            store: state::open(&settings)?,
-            surroundings: Arc::new(Surroundings { host: settings, fleet, runtime: lanes }),
+            #[cfg(feature = "plugins")]
+            preparer: super::prepare::Preparer::new(settings.clone(), events.clone())?,
+            context: Arc::new(HostContext { settings, fleet, runtime: lanes, background }),
+            registry: Arc::default(),
             events,
-            background,
         })
     }
 
     pub(crate) fn settings(&self) -> &HostSettings {
-        &self.surroundings.host
+        &self.context.settings
     }
 
-    pub(super) fn plugin_loop(
+    /// Makes a loop that has not started. `complete` adds what only its kind of handler has.
+    pub(super) fn register<H: Handler>(
         &self,
-        Prepared { code, grants, .. }: Prepared,
-        sink: Option<Arc<dyn Sink>>,
-    ) -> (Loop, Arc<Plugin>, Arc<Heartbeat>) {
-        let plugin = Arc::new(Plugin::new(code, grants.clone()));
-        let (new_loop, heartbeat) = self.make_loop(grants.settings.clone(), grants.trust.clone(), plugin.clone(), sink);
-        super::sampler::start(self, &grants, &new_loop.0);
-        (new_loop, plugin, heartbeat)
-    }
-
-    fn make_loop(
-        &self,
-        settings: impl Into<Arc<LoopSettings>>,
+        handler: H,
         trust: Trust,
-        handler: Arc<impl Handler>,
         sink: Option<Arc<dyn Sink>>,
-    ) -> (Loop, Arc<Heartbeat>) {
-        let settings = settings.into();
-        let events = self.events.for_loop(&settings.name);
-        let heartbeat = Heartbeat::new(events.clone(), self.background.clone());
-        heartbeat.configure(&settings, trust);
+        complete: impl FnOnce(RegisteredLoop, Arc<Driver<H>>) -> RegisteredLoop,
+    ) -> Result<Arc<RegisteredLoop>, Error> {
+        let name = handler.settings().name.clone();
+        let events = self.events.for_loop(&name);
+        let heartbeat = Heartbeat::new(events.clone(), self.context.background.clone());
+        heartbeat.configure(handler.settings(), trust);
         let events = sink.into_iter().fold(events.with_sink(heartbeat.clone()), Emitter::with_sink);
-        (Loop::new(self.surroundings.clone(), events, settings, handler), heartbeat)
+        self.registry.add(|observer| {
+            let driver = Driver::new(self.context.clone(), events, handler, observer);
+            let registered = RegisteredLoop {
+                name,
+                running: Running::of(&driver),
+                heartbeat,
+                #[cfg(feature = "plugins")]
+                plugin: None,
+            };
+            complete(registered, driver)
+        })
     }
 }
 
-fn refuse(problems: Vec<(&str, String)>) -> anyhow::Result<()> {
-    match problems.into_iter().next() {
-        Some((key, problem)) => bail!("{key}: {problem}"),
-        None => Ok(()),
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host").field("settings", self.settings()).finish_non_exhaustive()
     }
 }

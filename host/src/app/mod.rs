@@ -1,18 +1,25 @@
 //! Wiring: a host and its loops, reloads, the drain and the exit status.
 
+#[cfg(feature = "cli")]
 mod drain;
 mod host;
-mod machine;
-mod prepare;
-mod reload;
+#[cfg(feature = "cli")]
+pub mod kernel_limits;
+#[cfg(feature = "plugins")]
+mod plugin_loops;
+#[cfg(feature = "plugins")]
+pub mod prepare;
+#[cfg(feature = "cli")]
+pub mod reload;
+#[cfg(feature = "plugins")]
 mod sampler;
-mod service;
+#[cfg(feature = "cli")]
+pub mod service;
+#[cfg(feature = "cli")]
 mod signals;
-mod staff;
+#[cfg(feature = "cli")]
 mod watch;
 
+#[cfg(feature = "cli")]
 pub use drain::Exit;
 pub use host::Host;
-pub use machine::check as check_machine;
-pub use prepare::Prepared;
-pub use service::{Plan, run};

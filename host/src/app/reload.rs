@@ -1,109 +1,167 @@
 //! Brings running loops into line with their files. New code is compiled and checked while the old runs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Context;
 use tokio::signal::unix::Signal;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
-use super::machine;
-use super::prepare::{Others, Wanted};
-use super::service::Plan;
-use super::staff::Staff;
+use super::prepare::{Compilations, LoopRequest, Prepared};
 use super::watch::Watcher;
-use crate::admin::{Entry, ReloadRequest};
-use crate::config::{Config, HostSettings, Source};
+use super::{Host, kernel_limits};
+use crate::admin::ReloadRequest;
+use crate::config::{Config, LoopConfig, Source};
+use crate::error::Error;
 use crate::event::EventKind;
+use crate::lifecycle::Command;
 use crate::observe::systemd;
+use crate::plugin::Haste;
+use crate::registry::RegisteredLoop;
 
-pub struct Reloader {
-    pub staff: Arc<Staff>,
-    pub plan: Arc<Plan>,
-    /// For reloads that must wait for something.
-    pub later: mpsc::Sender<ReloadRequest>,
+/// How long a reload waits for the TOML file and the files that it names.
+const READ_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What to run, in a form that can be read again for a reload.
+pub struct Plan {
+    pub read: Arc<dyn Fn() -> anyhow::Result<Config> + Send + Sync>,
+    /// The TOML file, if there is one.
+    pub file: Option<PathBuf>,
 }
 
-enum Cause {
-    /// An operator asked, for one loop or for all. That gives rolled-back code another chance.
-    Operator(Option<String>),
-    /// These plugins, or the TOML file, have changed.
-    Watch(HashSet<Source>),
+pub struct Reloader<'a> {
+    pub host: &'a Host,
+    pub plan: Plan,
+    pub pauses: watch::Receiver<BTreeSet<String>>,
 }
 
-impl Reloader {
-    /// Reloads, one at a time, whenever there is cause.
-    pub async fn serve(self, mut hangups: Signal, mut requests: mpsc::Receiver<ReloadRequest>, mut watcher: Watcher) {
+/// Where reloads come from.
+pub struct ReloadSources {
+    pub hangups: Signal,
+    pub requests: mpsc::Receiver<ReloadRequest>,
+    pub watcher: Watcher,
+}
+
+/// What has been asked for since the last reload ended.
+#[derive(Default)]
+struct Causes {
+    /// An operator asked for every loop, or for these. That gives rolled-back code another chance.
+    asked_for_all: bool,
+    asked_for: HashSet<String>,
+    /// Plugins, or the TOML file, that have changed.
+    changed: HashSet<Source>,
+    by_signal: bool,
+    replies: Vec<oneshot::Sender<Result<String, String>>>,
+}
+
+/// What a reload would do, before anything is loaded.
+#[derive(Default)]
+struct Differences {
+    requests: Vec<LoopRequest>,
+    /// For each request, the loop of that name.
+    existing: Vec<Option<Arc<RegisteredLoop>>>,
+    removed: Vec<Arc<RegisteredLoop>>,
+    host_lanes: u32,
+    file_changed: bool,
+}
+
+impl Plan {
+    /// Reads on a thread that may wait for a stalled file.
+    pub async fn read(&self) -> anyhow::Result<Config> {
+        let read = self.read.clone();
+        tokio::task::spawn_blocking(move || {
+            read().and_then(|config| kernel_limits::check(&config.loops).map(|()| config))
+        })
+        .await?
+    }
+}
+
+impl Reloader<'_> {
+    /// Reloads whenever there is cause. A cause that comes during a reload starts it over, with both in mind.
+    pub async fn serve(&self, mut sources: ReloadSources) {
         loop {
-            let (cause, reply) = tokio::select! {
-                Some(()) = hangups.recv() => (Cause::Operator(None), None),
-                Some(request) = requests.recv() => (Cause::Operator(request.loop_name), Some(request.reply)),
-                changed = watcher.changes() => (Cause::Watch(changed), None),
-            };
+            let (mut causes, mut compilations) = (Causes::default(), Compilations::default());
+            sources.add_next(&mut causes).await;
             systemd::reloading();
-            let outcome = self.reload(&cause, &mut watcher).await;
-            if let (Cause::Watch(changed), Err(_)) = (&cause, &outcome) {
-                watcher.postpone(changed);
-            }
-            systemd::ready(&self.staff.summary());
-            match (reply, outcome) {
-                (Some(reply), outcome) => drop(reply.send(outcome)),
-                (None, Ok(summary)) if matches!(cause, Cause::Operator(_)) => {
-                    self.staff.host.events.emit(EventKind::info(format!("reload: {summary}")))
+            let outcome = loop {
+                let differences = match self.compare(&causes, &mut sources.watcher).await {
+                    Ok(differences) => differences,
+                    Err(error) => break Err(self.reject(None, format!("{error:#}"))),
+                };
+                tokio::select! {
+                    outcome = self.apply(differences, &mut compilations) => break outcome,
+                    () = sources.add_next(&mut causes) => {}
                 }
-                (None, _) => {}
+            };
+            systemd::ready(self.host.registry.activity().borrow().active);
+            match &outcome {
+                Ok(summary) if causes.by_signal => self.host.events.emit(EventKind::info(format!("reload: {summary}"))),
+                Err(_) if !causes.changed.is_empty() => sources.watcher.postpone(&causes.changed),
+                _ => {}
             }
+            causes.replies.into_iter().for_each(|reply| drop(reply.send(outcome.clone())));
         }
     }
 
-    async fn reload(&self, cause: &Cause, watcher: &mut Watcher) -> Result<String, String> {
-        let Staff { host, roster, .. } = &*self.staff;
-        let plan = self.plan.clone();
-        let read = tokio::task::spawn_blocking(move || {
-            (plan.read)().and_then(|config| machine::check(&config.loops).map(|()| config))
-        });
-        let Config { host: settings, loops } =
-            read.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.reject(None, &error))?;
-        self.mention_host_changes(&settings);
-        let running = roster.all();
-        watcher.follow(loops.iter().map(|one| &one.source).chain(running.iter().map(|entry| &entry.source)));
-
-        let in_scope = |name: &str| !matches!(cause, Cause::Operator(Some(only)) if only != name);
-        let names: HashSet<_> = loops.iter().map(|one| one.settings.name.clone()).collect();
-        let mut removed = running.clone();
-        removed.retain(|entry| in_scope(&entry.name) && !names.contains(&entry.name) && !entry.running.is_draining());
-
-        let others = Others {
-            lanes: machine::lanes(&loops),
-            grants: running.iter().map(|entry| entry.plugin.grants()).collect(),
-        };
-        let mut file_changed = !removed.is_empty();
-        let (mut entries, mut wanted) = (Vec::new(), Vec::new());
-        for config in loops.into_iter().filter(|one| in_scope(&one.settings.name)) {
-            let entry = roster.get(&config.settings.name);
-            if let Some(leaving) = entry.as_ref().filter(|entry| entry.running.is_draining()) {
-                self.add_again_later(leaving.clone());
-                continue;
-            }
-            let edited = entry
-                .as_ref()
-                .is_none_or(|entry| entry.source != config.source || *entry.running.settings() != config.settings);
-            file_changed |= edited;
-            let barred = match cause {
-                Cause::Watch(changed) if !edited && !changed.contains(&config.source) => continue,
-                Cause::Watch(_) => entry.as_ref().and_then(|entry| entry.plugin.barred_digest()),
-                Cause::Operator(_) => None,
-            };
-            wanted.push(Wanted { config, running: entry.as_ref().map(|entry| entry.plugin.clone()), barred });
-            entries.push(entry);
+    /// Starts a loop that the host does not have yet.
+    pub fn start(&self, prepared: Prepared) -> Result<(), Error> {
+        let registered = self.host.register_plugin(prepared)?;
+        let (running, paused) = (&registered.running, self.pauses.borrow().contains(&registered.name));
+        running.command(Command::SetPaused(paused));
+        running.command(Command::Start);
+        if paused {
+            running.events().emit(EventKind::info("the fleet has this loop paused; `wasm-iterate resume` starts it"));
         }
+        Ok(())
+    }
 
-        let mut loader = host.loader.clone();
-        loader.unhurried = true;
+    async fn compare(&self, causes: &Causes, watcher: &mut Watcher) -> anyhow::Result<Differences> {
+        let read = tokio::time::timeout(READ_PATIENCE, self.plan.read()).await;
+        let Config { host: settings, loops } =
+            read.context("the settings could not be read in 10s; a file that they name may be on a stalled mount")??;
+        if settings != *self.host.settings() {
+            let warning = "the host's own settings have changed, and take effect only at a restart";
+            self.host.events.emit(EventKind::warning(warning));
+        }
+        let mut running = self.host.registry.all();
+        let in_use = running.iter().filter_map(|one| Some(one.plugin.as_ref()?.source.read().clone()));
+        watcher.follow(loops.iter().map(|one| one.source.clone()).chain(in_use).collect()).await;
+
+        let names: HashSet<_> = loops.iter().map(|one| &one.settings.name).collect();
+        running.retain(|one| causes.covers(&one.name) && !names.contains(&one.name) && !one.running.view().is_removed);
+        let mut differences = Differences {
+            host_lanes: LoopConfig::total_lanes(&loops),
+            file_changed: !running.is_empty(),
+            removed: running,
+            ..Differences::default()
+        };
+        for config in loops.into_iter().filter(|one| causes.covers(&one.settings.name)) {
+            let existing = self.host.registry.get(&config.settings.name);
+            let is_edited = existing.as_ref().is_none_or(|existing| !runs_as_written(existing, &config));
+            let is_asked_for = causes.is_asked_for(&config.settings.name);
+            differences.file_changed |= is_edited;
+            if is_edited || is_asked_for || causes.changed.contains(&config.source) {
+                let running = existing.as_ref().and_then(|existing| existing.current_plugin());
+                let barred = existing.as_ref().filter(|_| !is_asked_for).and_then(|one| one.running.view().barred);
+                differences.requests.push(LoopRequest { config, running, barred });
+                differences.existing.push(existing);
+            }
+        }
+        Ok(differences)
+    }
+
+    /// Nothing changes until everything is loaded, so this future may be dropped.
+    async fn apply(&self, differences: Differences, compilations: &mut Compilations) -> Result<String, String> {
+        let Differences { requests, existing, removed, host_lanes, file_changed } = differences;
+        let prepared = self.host.preparer.prepare(requests, host_lanes, Haste::Unhurried, compilations).await;
         let (mut ready, mut rejection) = (Vec::new(), None);
-        for (entry, prepared) in entries.into_iter().zip(host.prepare(&loader, wanted, &others).await) {
+        for (existing, prepared) in existing.into_iter().zip(prepared) {
             match prepared {
-                Ok(prepared) => ready.push((entry, prepared)),
-                Err(error) => rejection = rejection.or(Some(self.reject(entry.as_deref(), &error))),
+                Ok(prepared) => ready.push((existing, prepared)),
+                Err(error) => rejection = rejection.or(Some(self.reject(existing.as_deref(), error))),
             }
         }
         // An edit of the file is applied whole or not at all. Plugins alone are independent of each other.
@@ -112,56 +170,71 @@ impl Reloader {
         }
 
         let (mut added, mut changed) = (0, 0);
-        for (entry, prepared) in ready {
-            match entry {
-                Some(entry) => changed += usize::from(self.staff.change(&entry, prepared)),
+        for (existing, prepared) in ready {
+            match existing {
+                Some(existing) if existing.running.view().is_removed => {
+                    self.host.deploy(&existing, prepared);
+                    added += 1;
+                }
+                Some(existing) => changed += usize::from(self.host.deploy(&existing, prepared)),
                 None => {
-                    self.staff.start(prepared);
+                    self.start(prepared).map_err(|error| self.reject(None, error))?;
                     added += 1;
                 }
             }
         }
+        removed.iter().for_each(|one| one.running.command(Command::Remove));
         let summary = match (added, changed, removed.len()) {
             (0, 0, 0) => "nothing has changed".into(),
             (added, changed, removed) => format!("{added} added, {changed} changed, {removed} removed"),
         };
-        removed.into_iter().for_each(|entry| self.staff.remove(entry));
         rejection.map_or(Ok(summary), Err)
     }
 
-    /// A loop that an earlier reload removed must end before it comes back.
-    fn add_again_later(&self, leaving: Arc<Entry>) {
-        leaving.running.events().emit(EventKind::info("it starts again once its last iterations have finished"));
-        let (later, census) = (self.later.clone(), self.staff.census.clone());
-        // It counts as running meanwhile, or a host with no other loop would exit.
-        census.send_modify(|census| census.active += 1);
-        self.staff.host.background.service(async move {
-            leaving.removed.cancelled().await;
-            let (reply, outcome) = oneshot::channel();
-            let _host_is_draining = later.send(ReloadRequest { loop_name: Some(leaving.name.clone()), reply }).await;
-            let _rejections_are_logged = outcome.await;
-            census.send_modify(|census| census.active -= 1);
-        });
-    }
-
-    fn reject(&self, entry: Option<&Entry>, error: &anyhow::Error) -> String {
-        let only = self.staff.roster.only();
+    fn reject(&self, registered: Option<&RegisteredLoop>, why: impl Display) -> String {
+        let only = self.host.registry.only();
         // With a single loop, whatever went wrong concerns that loop.
-        let entry = entry.or(only.as_deref());
-        let message = format!("{error:#}").replace('\n', "; ");
-        let (events, digest) = match entry {
-            Some(entry) => (entry.running.events(), entry.plugin.code().digest.clone()),
-            None => (&self.staff.host.events, String::new()),
-        };
-        events.emit(EventKind::ReloadRejected { digest, message: message.clone() });
+        let registered = registered.or(only.as_deref());
+        let message = why.to_string().replace('\n', "; ");
+        let digest = registered.and_then(RegisteredLoop::current_plugin).map(|plugin| plugin.code.digest.clone());
+        let events = registered.map_or(&self.host.events, |one| one.running.events());
+        events.emit(EventKind::ReloadRejected { digest: digest.unwrap_or_default(), message: message.clone() });
         message
     }
+}
 
-    fn mention_host_changes(&self, settings: &HostSettings) {
-        let host = &self.staff.host;
-        if settings != host.settings() {
-            host.events
-                .emit(EventKind::warning("the host's own settings have changed, and take effect only at a restart"));
+fn runs_as_written(registered: &RegisteredLoop, config: &LoopConfig) -> bool {
+    let is_the_same = registered.plugin.as_ref().is_some_and(|plugin| {
+        *plugin.source.read() == config.source && *plugin.driver.handler().grants.settings == config.settings
+    });
+    is_the_same && !registered.running.view().is_removed
+}
+
+impl ReloadSources {
+    /// Waits for a cause. Dropping the future loses nothing.
+    async fn add_next(&mut self, causes: &mut Causes) {
+        tokio::select! {
+            Some(()) = self.hangups.recv() => {
+                causes.asked_for_all = true;
+                causes.by_signal = true;
+            }
+            Some(request) = self.requests.recv() => {
+                causes.asked_for_all |= request.loop_name.is_none();
+                causes.asked_for.extend(request.loop_name);
+                causes.replies.push(request.reply);
+            }
+            changed = self.watcher.changes() => causes.changed.extend(changed),
         }
+    }
+}
+
+impl Causes {
+    fn is_asked_for(&self, name: &str) -> bool {
+        self.asked_for_all || self.asked_for.contains(name)
+    }
+
+    /// Whether an edit of this loop in the file is applied.
+    fn covers(&self, name: &str) -> bool {
+        self.is_asked_for(name) || !self.changed.is_empty()
     }
 }

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use super::Host;
 use crate::capability::Grants;
 use crate::event::EventKind;
 use crate::postgres::{self, Pool, Statement};
-use crate::supervisor::Running;
+use crate::supervisor::{HostContext, Running};
 
 const SAMPLES_PER_WINDOW: u32 = 4;
 const ACTIVE: &str =
     "select from pg_stat_activity where application_name = $1 and state <> 'idle' and backend_type = 'client backend'";
 
 /// Samples for as long as `grants` are in use, if they have a budget for connections.
-pub fn start(host: &Host, grants: &Arc<Grants>, running: &Running) {
+pub fn start(host: &HostContext, grants: &Arc<Grants>, running: &Running) {
     let settings = &grants.settings;
     let (Some(url), Some(_)) = (&settings.postgres, settings.db_connection_budget) else { return };
     // A connection of its own, because the loop's pool is fullest when the count matters most.
@@ -21,8 +20,8 @@ pub fn start(host: &Host, grants: &Arc<Grants>, running: &Running) {
     let statement =
         Statement { keep_rows: false, ..Statement::new(ACTIVE, [postgres::application_name(&settings.name)]) };
     let (grants, load, events) = (Arc::downgrade(grants), running.database().clone(), running.events().clone());
-    let period = host.settings().throttle_window / SAMPLES_PER_WINDOW;
-    host.background.service(async move {
+    let period = host.settings.throttle_window / SAMPLES_PER_WINDOW;
+    host.background.spawn(async move {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + period / 2, period);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         let mut failing = false;

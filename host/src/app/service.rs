@@ -1,39 +1,31 @@
 //! The life of `wasm-iterate run`: load, run, drain, exit.
 //!
-//! The calling thread runs no guest, so signals, lease renewals and probes never wait for one.
+//! The calling thread runs no guest and waits on no file, so signals, lease renewals and probes are never held up.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::drain::{Exit, drain};
-use super::reload::Reloader;
-use super::signals;
-use super::staff::Staff;
+use super::reload::{Plan, ReloadSources, Reloader};
 use super::watch::Watcher;
-use super::{Host, machine};
-use crate::admin::{Board, Roster, Server};
+use super::{Host, signals};
+use crate::admin::{AdminState, Server};
 use crate::config::Config;
 use crate::event::Emitter;
+use crate::lifecycle::Command;
 use crate::observe::{Feed, Liveness, Log, systemd};
-
-/// What to run, in a form that can be read again for a reload.
-pub struct Plan {
-    pub read: Box<dyn Fn() -> anyhow::Result<Config> + Send + Sync>,
-    /// The TOML file, if there is one.
-    pub file: Option<PathBuf>,
-}
+use crate::registry::LoopRegistry;
 
 pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
     let (mut signals, hangups) = signals::listen()?;
-    let Config { host: settings, loops } = (plan.read)()?;
-    machine::check(&loops)?;
-    let watcher = Watcher::new(&settings, plan.file.clone(), &loops);
+    let Config { host: settings, loops } = tokio::select! {
+        config = plan.read() => config?,
+        _ = signals.next() => return Ok(Exit::Success),
+    };
 
     let (log, feed) = (Log::start(settings.log_format, settings.log_level)?, Feed::new());
     let mut events = Emitter::default().with_sink(log.clone());
@@ -43,56 +35,75 @@ pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
         events = events.with_sink(feed.clone());
     }
     let host = Host::assemble(settings, events, lanes.clone())?;
-    let (roster, (reloads, requests)) = (Arc::<Roster>::default(), mpsc::channel(16));
-    let watched = roster.clone();
-    let board = Arc::new(Board {
-        roster: roster.clone(),
+    let (registry, background) = (host.registry.clone(), &host.context.background);
+    let liveness =
+        Liveness::new(lanes, move |margin| registry.all().iter().any(|one| one.running.is_overdue_by(margin)));
+    let (reloads, requests) = mpsc::channel(16);
+    let admin = Arc::new(AdminState {
+        registry: host.registry.clone(),
         ready: false.into(),
-        draining: CancellationToken::new(),
-        loops_ended: CancellationToken::new(),
-        connections: TaskTracker::new(),
-        fleet: host.surroundings.fleet.clone(),
-        liveness: Liveness::new(lanes, move |margin| {
-            watched.all().iter().any(|entry| entry.running.is_overdue_by(margin))
-        }),
+        draining: Default::default(),
+        loops_ended: Default::default(),
+        connections: Default::default(),
+        fleet: host.context.fleet.clone(),
+        liveness,
         log,
         feed,
-        reloads: reloads.clone(),
+        reloads,
     });
-    server.map(|server| server.start(&board, &host.events, &host.background)).transpose()?;
-    host.background.service(systemd::feed_watchdog(board.liveness.clone()));
+    server.map(|server| server.start(&admin, &host.events, background)).transpose()?;
+    background.spawn(systemd::feed_watchdog(admin.liveness.clone()));
 
-    let loaded = tokio::select! {
-        loaded = async { tokio::join!(host.prepare_all(loops), board.fleet.pauses()) } => loaded,
-        signal = signals.next() => return Ok(drain(&host, &board, &mut signals, Some(format!("got {signal}"))).await),
+    let start = async {
+        let watcher = Watcher::new(host.settings(), plan.file.clone(), &loops).await;
+        let (prepared, pauses) = tokio::join!(host.preparer.prepare_all(loops), admin.fleet.pauses());
+        let reloader = Reloader { host: &host, plan, pauses };
+        prepared?.into_iter().try_for_each(|prepared| reloader.start(prepared))?;
+        anyhow::Ok((reloader, watcher))
     };
-    let (prepared, pauses) = match loaded {
-        (Ok(prepared), pauses) => (prepared, pauses),
-        (Err(error), _) => {
-            drain(&host, &board, &mut signals, None).await;
+    let started = tokio::select! {
+        biased;
+        signal = signals.next() => return Ok(drain(&host, &admin, &mut signals, Some(format!("got {signal}"))).await),
+        started = start => started,
+    };
+    let (reloader, watcher) = match started {
+        Ok(started) => started,
+        Err(error) => {
+            drain(&host, &admin, &mut signals, None).await;
             return Err(error);
         }
     };
+    admin.ready.store(true, Relaxed);
+    systemd::ready(host.registry.activity().borrow().active);
+    background.spawn(follow_pauses(reloader.pauses.clone(), host.registry.clone()));
 
-    let staff = Arc::new(Staff { host, roster, pauses, census: watch::Sender::default() });
-    let host = &staff.host;
-    prepared.into_iter().for_each(|prepared| staff.start(prepared));
-    board.ready.store(true, Relaxed);
-    systemd::ready(&staff.summary());
-    host.background.service(staff.clone().follow_pauses());
-    let reloads =
-        Reloader { staff: staff.clone(), plan: Arc::new(plan), later: reloads }.serve(hangups, requests, watcher);
-
-    let mut census = staff.census.subscribe();
-    let is_over =
-        census.wait_for(|census| census.gave_up.is_some() || (census.active == 0 && !host.settings().keep_running));
     let cause = tokio::select! {
         signal = signals.next() => Some(format!("got {signal}")),
-        census = is_over => {
-            let gave_up = census.ok().and_then(|census| census.gave_up.clone());
-            gave_up.filter(|_| staff.roster.all().len() > 1).map(|name| format!("{name} gave up"))
-        }
-        () = reloads => None,
+        cause = until_loops_are_over(&host) => cause,
+        () = reloader.serve(ReloadSources { hangups, requests, watcher }) => None,
     };
-    Ok(drain(host, &board, &mut signals, cause).await)
+    Ok(drain(&host, &admin, &mut signals, cause).await)
+}
+
+/// Gives the cause for draining the other loops, if there are any.
+async fn until_loops_are_over(host: &Host) -> Option<String> {
+    let mut changes = host.registry.activity();
+    loop {
+        let activity = changes.borrow_and_update().clone();
+        if let Some(name) = activity.exit_wanted_by {
+            return host.registry.only().is_none().then(|| format!("{name} gave up"));
+        }
+        if activity.active == 0 && !host.settings().keep_running {
+            return None;
+        }
+        systemd::status(activity.active);
+        changes.changed().await.ok()?;
+    }
+}
+
+async fn follow_pauses(mut pauses: watch::Receiver<BTreeSet<String>>, registry: Arc<LoopRegistry>) {
+    while pauses.changed().await.is_ok() {
+        let paused = pauses.borrow_and_update().clone();
+        registry.all().iter().for_each(|one| one.running.command(Command::SetPaused(paused.contains(&one.name))));
+    }
 }

@@ -5,9 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
+
 use crate::clock::Moment;
 use crate::config::{HostSettings, LoopConfig, Source};
-use crate::plugin::{Binary, registry};
+use crate::plugin::{Binary, oci};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -18,6 +20,8 @@ pub struct Watcher {
     watched: HashMap<Source, Watched>,
     /// Changes that were part of a rejected reload, and so belong to the next one too.
     postponed: HashSet<Source>,
+    /// A look at the files that has not come back. There is one at a time, so a stalled mount strands one thread.
+    stamping: Option<JoinHandle<HashMap<Source, String>>>,
 }
 
 struct Watched {
@@ -30,38 +34,34 @@ struct Watched {
 
 impl Watcher {
     /// Make it before the plugins are read, so that no change falls between.
-    pub fn new(host: &HostSettings, file: Option<PathBuf>, loops: &[LoopConfig]) -> Self {
+    pub async fn new(host: &HostSettings, file: Option<PathBuf>, loops: &[LoopConfig]) -> Self {
         let mut watcher = Self {
             enabled: host.watch,
             registry_interval: host.registry_poll_interval,
             file,
             watched: HashMap::new(),
             postponed: HashSet::new(),
+            stamping: None,
         };
-        watcher.follow(loops.iter().map(|one| &one.source));
+        watcher.follow(loops.iter().map(|one| one.source.clone()).collect()).await;
         watcher
     }
 
     /// Watches these plugins from now on.
-    pub fn follow<'a>(&mut self, plugins: impl Iterator<Item = &'a Source>) {
-        let can_change = |source: &Source| {
-            self.enabled && !matches!(source, Source::Registry(reference) if reference.digest().is_some())
-        };
-        let sources: HashSet<_> =
-            plugins.cloned().chain(self.file.clone().map(Source::File)).filter(can_change).collect();
+    pub async fn follow(&mut self, mut sources: HashSet<Source>) {
+        if !self.enabled {
+            return;
+        }
+        sources.extend(self.file.clone().map(Source::File));
+        sources.retain(|source| !matches!(source, Source::Registry(reference) if reference.digest().is_some()));
         self.watched.retain(|source, _| sources.contains(source));
+        sources.retain(|source| !self.watched.contains_key(source));
+        self.stamping = None;
+        let mut stamps = stamp_all(sources.iter()).await.unwrap_or_default();
         for source in sources {
-            self.watched.entry(source).or_insert_with_key(|source| match source {
-                Source::File(path) => {
-                    let seen = stamp(path);
-                    Watched { loaded: seen.clone(), seen, next_poll: Moment::ZERO }
-                }
-                Source::Registry(_) => Watched {
-                    loaded: String::new(),
-                    seen: String::new(),
-                    next_poll: Moment::now() + self.registry_interval,
-                },
-            });
+            let seen = stamps.remove(&source).unwrap_or_default();
+            let next_poll = Moment::now() + self.registry_interval;
+            self.watched.insert(source, Watched { loaded: seen.clone(), seen, next_poll });
         }
     }
 
@@ -82,16 +82,21 @@ impl Watcher {
         }
         loop {
             tokio::time::sleep(POLL).await;
-            let mut changed = HashSet::new();
+            let stamps = self.stamping.get_or_insert_with(|| stamp_all(self.watched.keys())).await;
+            self.stamping = None;
+            let (mut stamps, mut changed) = (stamps.unwrap_or_default(), HashSet::new());
             for (source, watched) in &mut self.watched {
                 let settled = match source {
                     // A file that is still being copied looks different at each poll.
-                    Source::File(path) => std::mem::replace(&mut watched.seen, stamp(path)) == watched.seen,
+                    Source::File(_) => {
+                        let before = std::mem::replace(&mut watched.seen, stamps.remove(source).unwrap_or_default());
+                        before == watched.seen
+                    }
                     Source::Registry(reference) if Moment::now() >= watched.next_poll => {
                         watched.next_poll = Moment::now() + self.registry_interval;
                         // A registry that is down is no reason to touch a running loop.
                         if let Ok(Ok(digest)) =
-                            tokio::time::timeout(Duration::from_secs(5), registry::resolve(reference)).await
+                            tokio::time::timeout(Duration::from_secs(5), oci::resolve(reference)).await
                         {
                             watched.seen = digest;
                         }
@@ -111,6 +116,16 @@ impl Watcher {
             }
         }
     }
+}
+
+/// Looks at the files among `sources`, on a thread that may wait.
+fn stamp_all<'a>(sources: impl Iterator<Item = &'a Source>) -> JoinHandle<HashMap<Source, String>> {
+    let sources: Vec<_> = sources.cloned().collect();
+    let stamped = |source| match &source {
+        Source::File(path) => Some((source.clone(), stamp(path))),
+        Source::Registry(_) => None,
+    };
+    tokio::task::spawn_blocking(move || sources.into_iter().filter_map(stamped).collect())
 }
 
 /// Differs whenever the file or its signature has been written or replaced, even with its old size and date.

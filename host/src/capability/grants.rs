@@ -1,20 +1,21 @@
 //! What one loop's plugin is allowed, checked once.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use parking_lot::Mutex;
 
 use super::http::Clients;
 use super::telemetry::Metrics;
 use crate::config::{DirGrant, LoopSettings};
+use crate::error::Error;
 use crate::event::EventKind;
 use crate::postgres::{self, Pool, Target};
 use crate::state::StateStore;
-use crate::supervisor::Watch;
+use crate::supervisor::IterationClock;
 use crate::tls::Trust;
 
 /// So that lanes which each hold a transaction can still run a statement beside it.
@@ -24,7 +25,7 @@ const MAX_COMPLAINTS: usize = 100;
 
 pub struct Grants {
     pub settings: Arc<LoopSettings>,
-    pub belongings: Arc<Belongings>,
+    pub resources: Arc<LoopResources>,
     pub trust: Trust,
     pub(super) dirs: Vec<DirGrant>,
     pub(super) http: Clients,
@@ -33,7 +34,7 @@ pub struct Grants {
 
 /// What a loop keeps when its code or its settings are replaced.
 #[derive(Default)]
-pub struct Belongings {
+pub struct LoopResources {
     pub metrics: Metrics,
     /// Linear memory of the loop's live instances.
     pub memory_bytes: AtomicU64,
@@ -45,26 +46,20 @@ pub struct Belongings {
 }
 
 impl Grants {
-    /// `private` names the host's own folders, which no grant may reach.
-    pub fn new(
-        settings: LoopSettings,
-        belongings: Arc<Belongings>,
-        private: &[(&str, PathBuf)],
-    ) -> anyhow::Result<Arc<Self>> {
-        if let Some((key, problem)) = Self::problems(&settings).into_iter().next() {
-            bail!("{key}: {problem}");
-        }
-        let trust = Trust::new(settings.ca_file.as_deref())?;
-        let dirs = settings.dir.iter().map(|grant| resolve(grant, private)).collect::<Result<_, _>>()?;
+    pub fn new(settings: LoopSettings, resources: Arc<LoopResources>) -> Result<Arc<Self>, Error> {
+        Error::refuse(Self::problems(&settings))?;
+        let trust = Trust::new(settings.ca_file.as_deref()).map_err(|error| Error::setting("ca-file", error))?;
+        let dirs =
+            settings.dir.iter().map(resolve).collect::<Result<_, _>>().map_err(|error| Error::setting("dir", error))?;
         let pool_size = settings.postgres_pool_size.map_or(settings.lanes() + SPARE_CONNECTIONS, Into::into);
         let pool = |url| Pool::new(url, trust.clone(), postgres::application_name(&settings.name), pool_size);
         let postgres = settings.postgres.clone().map(pool);
-        Ok(Arc::new(Self { settings: Arc::new(settings), belongings, trust, dirs, http: Clients::default(), postgres }))
+        Ok(Arc::new(Self { settings: Arc::new(settings), resources, trust, dirs, http: Clients::default(), postgres }))
     }
 
     /// Grants that cannot work, each with its key.
     pub fn problems(settings: &LoopSettings) -> Vec<(&'static str, String)> {
-        let dirs = settings.dir.iter().map(|grant| ("dir", resolve(grant, &[]).err()));
+        let dirs = settings.dir.iter().map(|grant| ("dir", resolve(grant).err()));
         let ca_file = ("ca-file", Trust::new(settings.ca_file.as_deref()).err());
         let postgres = (
             "postgres",
@@ -73,64 +68,39 @@ impl Grants {
         dirs.chain([ca_file, postgres]).filter_map(|(key, error)| Some((key, format!("{:#}", error?)))).collect()
     }
 
-    pub fn check_apart_from(&self, private: &[(&str, PathBuf)]) -> anyhow::Result<()> {
-        let apart = self
-            .dirs
-            .iter()
-            .filter(|grant| grant.host.exists())
-            .try_for_each(|grant| resolve(grant, private).map(drop));
-        apart.with_context(|| format!("the running loop {}", self.settings.name))
+    /// Whether these come to the same, in what their paths lead to as well.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.settings == other.settings && self.trust == other.trust && self.dirs == other.dirs
+    }
+
+    pub(super) fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.dirs.iter().map(|grant| grant.host.as_path())
     }
 
     /// Logs a denied call, once.
-    pub(super) fn deny(&self, watch: &Watch, message: String) {
-        self.complain(watch, message, |message| EventKind::Denied { message });
+    pub(super) fn deny(&self, clock: &IterationClock, message: String) {
+        self.complain(clock, message, |message| EventKind::Denied { message });
     }
 
     /// Logs something that a plugin may cause in every iteration, once.
-    pub(super) fn complain(&self, watch: &Watch, message: String, event: fn(String) -> EventKind) {
+    pub(super) fn complain(&self, clock: &IterationClock, message: String, event: fn(String) -> EventKind) {
         let message = crate::text::shorten(message);
-        let mut made = self.belongings.complaints.lock();
+        let mut made = self.resources.complaints.lock();
         if made.len() < MAX_COMPLAINTS && made.insert(message.clone()) {
-            watch.emit(event(message));
+            clock.emit(event(message));
         }
     }
 }
 
-impl Belongings {
+impl LoopResources {
     pub fn new(store: Option<Arc<dyn StateStore>>) -> Arc<Self> {
         Arc::new(Self { store, ..Self::default() })
     }
 }
 
-fn resolve(grant: &DirGrant, private: &[(&str, PathBuf)]) -> anyhow::Result<DirGrant> {
+fn resolve(grant: &DirGrant) -> anyhow::Result<DirGrant> {
     let shown = grant.host.display();
     let host = grant.host.canonicalize().with_context(|| format!("cannot open the folder {shown}"))?;
     anyhow::ensure!(host.is_dir(), "{shown} is not a folder; grant the folder that holds it");
-    for (setting, folder) in private {
-        let folder = real_path(folder);
-        if folder.starts_with(&host) || host.starts_with(&folder) {
-            bail!(
-                "dir: {shown} overlaps {setting} ({}), which no plugin may reach; grant a narrower folder, or set \
-                 {setting} elsewhere",
-                folder.display()
-            );
-        }
-    }
     Ok(DirGrant { host, ..grant.clone() })
-}
-
-/// Resolves links as far as the path exists.
-fn real_path(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let mut real = PathBuf::new();
-    for part in path.components() {
-        if part == std::path::Component::ParentDir {
-            real.pop();
-        } else {
-            real.push(part);
-            real = real.canonicalize().unwrap_or(real);
-        }
-    }
-    real
 }

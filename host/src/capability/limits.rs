@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::grants::{Belongings, Grants};
+use super::grants::{Grants, LoopResources};
 use crate::config::Size;
 
 /// Open files, sockets, streams, requests and queries of one instance.
@@ -24,7 +24,7 @@ pub enum LimitExceeded {
 }
 
 pub struct Limits {
-    belongings: Arc<Belongings>,
+    resources: Arc<LoopResources>,
     max_memory: Size,
     memory: u64,
     table_elements: usize,
@@ -33,7 +33,7 @@ pub struct Limits {
 impl Limits {
     pub(super) fn new(grants: &Grants) -> Self {
         Self {
-            belongings: grants.belongings.clone(),
+            resources: grants.resources.clone(),
             max_memory: grants.settings.max_memory,
             memory: 0,
             table_elements: 0,
@@ -52,7 +52,7 @@ impl wasmtime::ResourceLimiter for Limits {
         let allowed = maximum.is_none_or(|maximum| desired <= maximum);
         if allowed {
             self.memory = wanted.0;
-            self.belongings.memory_bytes.fetch_add(growth, Relaxed);
+            self.resources.memory_bytes.fetch_add(growth, Relaxed);
         }
         Ok(allowed)
     }
@@ -84,6 +84,6 @@ impl wasmtime::ResourceLimiter for Limits {
 
 impl Drop for Limits {
     fn drop(&mut self) {
-        self.belongings.memory_bytes.fetch_sub(self.memory, Relaxed);
+        self.resources.memory_bytes.fetch_sub(self.memory, Relaxed);
     }
 }

@@ -9,6 +9,7 @@ mod http;
 mod limits;
 mod output;
 mod postgres;
+mod private_folders;
 mod sandbox;
 mod scope;
 mod state;
@@ -18,10 +19,11 @@ pub mod telemetry;
 use wasmtime::component::{HasSelf, Linker};
 
 use self::bindings::wasm_iterate::plugin;
-pub use self::grants::{Belongings, Grants};
+pub use self::grants::{Grants, LoopResources};
 pub use self::limits::{LimitExceeded, MAX_HANDLES, MAX_HOST_CALL_BYTES, MAX_TABLE_ELEMENTS};
 #[cfg(fuzzing)]
 pub use self::postgres::decode::rows as decode_rows;
+pub use self::private_folders::PrivateFolders;
 pub use self::sandbox::Sandbox;
 
 /// What the host offers to components, as a refusal lists it.

@@ -15,7 +15,7 @@ use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
 use crate::event::EventKind;
-use crate::supervisor::Watch;
+use crate::supervisor::IterationClock;
 use crate::text::MAX_LINE;
 
 /// The most that one write may hold. Between writes, a plugin waits for the log.
@@ -25,7 +25,7 @@ const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const STDERR: usize = 1;
 
 pub struct Output {
-    watch: Arc<Watch>,
+    clock: Arc<IterationClock>,
     /// Whether this iteration has printed anything.
     used: AtomicBool,
     text: Mutex<Text>,
@@ -39,8 +39,8 @@ struct Text {
 }
 
 impl Output {
-    pub(super) fn new(watch: Arc<Watch>) -> Arc<Self> {
-        Arc::new(Self { watch, used: AtomicBool::new(false), text: Mutex::default() })
+    pub(super) fn new(clock: Arc<IterationClock>) -> Arc<Self> {
+        Arc::new(Self { clock, used: AtomicBool::new(false), text: Mutex::default() })
     }
 
     pub(super) fn attach(self: &Arc<Self>, wasi: &mut WasiCtxBuilder) {
@@ -77,7 +77,7 @@ impl Output {
             last_words.drain(..(last_words.len() + 1).saturating_sub(LAST_WORDS_LINES));
             last_words.push_back(message.clone());
         }
-        self.watch.emit(EventKind::Output { stream: STREAMS[index], message });
+        self.clock.emit(EventKind::Output { stream: STREAMS[index], message });
     }
 }
 
@@ -115,7 +115,7 @@ struct Stream {
 impl OutputStream for Stream {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
         // Writing without asking is harmless until the log falls behind. Then it would fill memory.
-        if bytes.len() > self.permit && self.output.watch.events().backlog().is_some() {
+        if bytes.len() > self.permit && self.output.clock.events().backlog().is_some() {
             return Err(StreamError::trap("wrote more to standard output or error than check-write allowed"));
         }
         self.permit = self.permit.saturating_sub(bytes.len());
@@ -128,7 +128,7 @@ impl OutputStream for Stream {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        self.permit = if self.output.watch.events().backlog().is_some() { 0 } else { WRITE_BYTES };
+        self.permit = if self.output.clock.events().backlog().is_some() { 0 } else { WRITE_BYTES };
         Ok(self.permit)
     }
 
@@ -145,7 +145,7 @@ impl OutputStream for Stream {
 #[async_trait::async_trait]
 impl Pollable for Stream {
     async fn ready(&mut self) {
-        self.output.watch.events().pace().await;
+        self.output.clock.events().pace().await;
     }
 }
 

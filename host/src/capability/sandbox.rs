@@ -11,14 +11,15 @@ use super::limits::{Limits, MAX_HANDLES, MAX_HOST_CALL_BYTES};
 use super::output::Output;
 use super::{http, postgres, tcp};
 use crate::config::Secret;
-use crate::outcome::{Failure, Outcome};
+use crate::outcome::Failure;
+use crate::policy::blame::{Evidence, Incident};
 use crate::state::Staged;
-use crate::supervisor::Watch;
+use crate::supervisor::IterationClock;
 
 pub struct Sandbox {
     pub limits: Limits,
     pub output: Arc<Output>,
-    pub watch: Arc<Watch>,
+    pub clock: Arc<IterationClock>,
     pub(super) grants: Arc<Grants>,
     /// Holds the WASI 0.2 context too.
     pub(super) wasi: WasiP1Ctx,
@@ -33,9 +34,9 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn new(grants: &Arc<Grants>, watch: &Arc<Watch>) -> Result<Self, Failure> {
+    pub fn new(grants: &Arc<Grants>, clock: &Arc<IterationClock>) -> Result<Self, Failure> {
         let settings = &grants.settings;
-        let (output, tcp) = (Output::new(watch.clone()), tcp::Policy::new(grants.clone(), watch.clone()));
+        let (output, tcp) = (Output::new(clock.clone()), tcp::Policy::new(grants.clone(), clock.clone()));
         let mut wasi = WasiCtxBuilder::new();
         wasi.arg(&settings.name).args(&settings.args).max_random_size(MAX_HOST_CALL_BYTES as u64);
         output.attach(&mut wasi);
@@ -61,13 +62,13 @@ impl Sandbox {
         Ok(Self {
             limits: Limits::new(grants),
             output,
-            watch: watch.clone(),
+            clock: clock.clone(),
             grants: grants.clone(),
             wasi,
             tcp,
             state: None,
             postgres: None,
-            http: http::Sender::new(grants.clone(), watch.clone()),
+            http: http::Sender::new(grants.clone(), clock.clone()),
             http_context: WasiHttpCtx::new(),
             rotating,
         })
@@ -79,7 +80,7 @@ impl Sandbox {
         self.rotating.iter().any(|(secret, given)| secret.reveal() != *given)
     }
 
-    /// Whether the iteration did anything that [`Self::settle`] must see to.
+    /// Whether the iteration did anything that [`Self::end_iteration`] must see to.
     #[inline]
     pub fn has_effects(&self) -> bool {
         self.state.is_some() || self.postgres.is_some() || self.http.is_active()
@@ -87,22 +88,20 @@ impl Sandbox {
 
     /// Ends an iteration's requests and queries, and commits its state if it succeeded.
     /// False means that something which the plugin did was undone, so its memory cannot be trusted.
-    pub async fn settle(&mut self, outcome: &mut Outcome) -> bool {
+    pub async fn end_iteration(&mut self, evidence: &mut Evidence) -> bool {
         self.http.end_iteration().await;
         let mut nothing_undone = true;
         if let Some(session) = self.postgres.take() {
             let was_stopped =
-                outcome.as_ref().is_err_and(|failure| failure.reason.is_crash() || !failure.reason.is_handlers_fault());
-            nothing_undone = !session.end(was_stopped).await;
-        }
-        if !nothing_undone && outcome.is_ok() {
-            *outcome = Err(Failure::retry(
-                "a Postgres transaction was left open, and has been rolled back; end it with commit or rollback",
-            ));
+                evidence.judge().is_err_and(|failure| failure.reason.is_crash() || !failure.reason.is_handlers_fault());
+            if session.end(was_stopped).await {
+                evidence.incidents.push(Incident::TransactionLeftOpen);
+                nothing_undone = false;
+            }
         }
         if let Some(mut staged) = self.state.take() {
-            nothing_undone &= super::state::settle(&mut staged, outcome).await;
-            *self.grants.belongings.read_plan.lock() = staged.next_plan();
+            nothing_undone &= super::state::end_iteration(&mut staged, evidence).await;
+            *self.grants.resources.read_plan.lock() = staged.next_plan();
         }
         nothing_undone
     }

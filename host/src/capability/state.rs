@@ -6,7 +6,7 @@ use super::Sandbox;
 use super::bindings::wasm_iterate::plugin::state::{self as wit, Host};
 use crate::clock::Moment;
 use crate::event::EventKind;
-use crate::outcome::{Failure, Outcome, Reason};
+use crate::policy::blame::{Evidence, Incident};
 use crate::state::{Error, Staged};
 
 impl Host for Sandbox {
@@ -27,31 +27,31 @@ impl Host for Sandbox {
     }
 
     async fn checkpoint(&mut self) -> Result<(), wit::Error> {
-        self.watch.touch_lately();
+        self.clock.touch_lately();
         self.staged().await?.commit().await?;
-        self.watch.touch_lately();
+        self.clock.touch_lately();
         Ok(())
     }
 }
 
 impl Sandbox {
     async fn staged(&mut self) -> Result<&mut Staged, Error> {
-        let (belongings, name) = (&self.grants.belongings, &self.grants.settings.name);
-        let Some(store) = &belongings.store else {
-            self.grants.deny(&self.watch, Error::NoStore.to_string());
+        let (resources, name) = (&self.grants.resources, &self.grants.settings.name);
+        let Some(store) = &resources.store else {
+            self.grants.deny(&self.clock, Error::NoStore.to_string());
             return Err(Error::NoStore);
         };
         let staged = self
             .state
-            .get_or_insert_with(|| Box::new(Staged::new(store.clone(), name.clone(), *belongings.read_plan.lock())));
-        if !belongings.store_announced.load(Relaxed) {
+            .get_or_insert_with(|| Box::new(Staged::new(store.clone(), name.clone(), *resources.read_plan.lock())));
+        if !resources.store_announced.load(Relaxed) {
             let start = if staged.keys("", None, 1).await?.is_empty() {
                 "starts empty"
             } else {
                 "carries on from what is stored"
             };
-            if !belongings.store_announced.swap(true, Relaxed) {
-                self.watch.events().emit(EventKind::info(format!("state lives in {}, and {start}", store.location())));
+            if !resources.store_announced.swap(true, Relaxed) {
+                self.clock.events().emit(EventKind::info(format!("state lives in {}, and {start}", store.location())));
             }
         }
         Ok(staged)
@@ -59,22 +59,14 @@ impl Sandbox {
 }
 
 /// Commits after a success. False means that staged writes were lost.
-pub async fn settle(staged: &mut Staged, outcome: &mut Outcome) -> bool {
-    // An iteration that ran out of time while the store kept it waiting is not to blame.
-    if let Err(failure @ Failure { reason: Reason::Watchdog | Reason::Deadline, .. }) = outcome
-        && let Some(outage) = staged.silence(Moment::now())
-    {
-        *failure = Failure::new(Reason::Unavailable, format!("{outage}, and the iteration was {}", failure.message));
-    }
-    let stored = if outcome.is_ok() { staged.commit().await } else { staged.finish_commit().await };
-    let Err(error) = stored else { return !staged.has_writes() };
-    // A plugin that panics or gives up over a conflict is no more to blame than one that returns it.
-    let is_own_doing =
-        |failure: &Failure| matches!(failure.reason, Reason::Error | Reason::Fatal | Reason::Trap | Reason::TooFast);
-    if outcome.as_ref().err().is_none_or(is_own_doing) {
-        let reason = if matches!(error, Error::Conflict(_)) { Reason::Conflict } else { Reason::Unavailable };
-        *outcome = Err(Failure::new(reason, error.to_string()));
-    }
+pub async fn end_iteration(staged: &mut Staged, evidence: &mut Evidence) -> bool {
+    evidence.incidents.extend(staged.silence(Moment::now()).map(|outage| Incident::Outage(outage.to_string())));
+    let stored = if evidence.judge().is_ok() { staged.commit().await } else { staged.finish_commit().await };
+    evidence.incidents.push(match stored {
+        Ok(()) => return !staged.has_writes(),
+        Err(error @ Error::Conflict(_)) => Incident::Conflict(error.to_string()),
+        Err(error) => Incident::StateLost(error.to_string()),
+    });
     false
 }
 

@@ -14,13 +14,13 @@ use wasmtime_wasi::sockets::{SocketAddrUse, WasiSocketsCtxView, WasiSocketsView}
 
 use super::{Grants, Sandbox};
 use crate::config::Endpoint;
-use crate::supervisor::Watch;
+use crate::supervisor::IterationClock;
 
 const ADDRESSES_KEPT: usize = 256;
 
 pub struct Policy {
     grants: Arc<Grants>,
-    watch: Arc<Watch>,
+    clock: Arc<IterationClock>,
     /// The name behind each open look-up.
     lookups: Mutex<HashMap<u32, String>>,
     /// Endpoints that granted names resolved to. Asking DNS again could give other addresses.
@@ -28,8 +28,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(grants: Arc<Grants>, watch: Arc<Watch>) -> Arc<Self> {
-        Arc::new(Self { grants, watch, lookups: Mutex::default(), resolved: Mutex::default() })
+    pub fn new(grants: Arc<Grants>, clock: Arc<IterationClock>) -> Arc<Self> {
+        Arc::new(Self { grants, clock, lookups: Mutex::default(), resolved: Mutex::default() })
     }
 
     pub fn attach(self: &Arc<Self>, wasi: &mut WasiCtxBuilder) {
@@ -50,7 +50,7 @@ impl Policy {
             }
             _ => "denied a socket: plugins may connect out over TCP, and no setting lets them listen".into(),
         };
-        self.grants.deny(&self.watch, refusal);
+        self.grants.deny(&self.clock, refusal);
         false
     }
 
@@ -115,7 +115,7 @@ impl ip_name_lookup::Host for Lookup<'_> {
         if name.parse::<IpAddr>().is_err() && self.policy.ports_of(&name).next().is_none() {
             self.policy
                 .grants
-                .deny(&self.policy.watch, format!("denied a look-up of {name}; allow it with --allow-tcp {name}:PORT"));
+                .deny(&self.policy.clock, format!("denied a look-up of {name}; allow it with --allow-tcp {name}:PORT"));
             return Err(ErrorCode::AccessDenied.into());
         }
         let stream = self.wasi.resolve_addresses(network, name.clone())?;

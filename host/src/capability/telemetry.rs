@@ -36,8 +36,8 @@ impl Host for Sandbox {
             wit::Level::Error => Level::Error,
         };
         let fields = fields.into_iter().take(MAX_FIELDS).map(|(key, value)| (shorten(key), shorten(value))).collect();
-        self.watch.emit(EventKind::Log { level, message: shorten(message), fields });
-        self.watch.events().pace().await;
+        self.clock.emit(EventKind::Log { level, message: shorten(message), fields });
+        self.clock.events().pace().await;
     }
 
     fn counter_add(&mut self, name: String, labels: Pairs, amount: f64) {
@@ -59,10 +59,10 @@ impl Sandbox {
         let series = Series { name, labels: labels.into_iter().take(MAX_LABELS + 1).collect() };
         let problem = problem
             .or_else(|| series.problem())
-            .or_else(|| self.grants.belongings.metrics.update(&series, update).err());
+            .or_else(|| self.grants.resources.metrics.update(&series, update).err());
         if let Some(problem) = problem {
             self.grants.complain(
-                &self.watch,
+                &self.clock,
                 format!("dropped the metric {:?}: {problem}", series.name),
                 EventKind::warning,
             );

@@ -2,31 +2,25 @@
 
 use std::fmt::{self, Write};
 
-use anyhow::Context;
 use jiff::Timestamp;
 
 use super::target::Target;
-use crate::app::{self, Host, Prepared};
+use crate::app::prepare::Prepared;
+use crate::app::{Host, kernel_limits};
 use crate::config::{Config, HostSettings, LoopSettings, Setting};
 use crate::event::Emitter;
-use crate::plugin::Kind;
+use crate::plugin::{Kind, Plugin};
 use crate::text::Escaped;
 
 const GRANTS: [&str; 6] = ["env", "dir", "allow-http", "allow-tcp", "postgres", "ca-file"];
 
 pub async fn execute(target: &Target) -> anyhow::Result<u8> {
     let Config { host: settings, loops } = target.read()?;
-    app::check_machine(&loops)?;
-    settings.redis.iter().try_for_each(crate::fleet::validate_redis_url).context("redis")?;
-    // Without Redis, so that checking joins no fleet.
-    let host = Host::assemble(
-        HostSettings { redis: None, ..settings.clone() },
-        Emitter::default(),
-        tokio::runtime::Handle::current(),
-    )?;
+    kernel_limits::check(&loops)?;
+    let host = Host::assemble(settings.clone(), Emitter::default(), tokio::runtime::Handle::current())?;
 
     let mut report = String::new();
-    for prepared in host.prepare_all(loops).await? {
+    for prepared in host.preparer.prepare_all(loops).await? {
         describe(&mut report, &prepared)?;
     }
     writeln!(report, "host")?;
@@ -35,12 +29,13 @@ pub async fn execute(target: &Target) -> anyhow::Result<u8> {
     super::print(report + "\nok\n")
 }
 
-fn describe(out: &mut String, Prepared { source, code, grants }: &Prepared) -> fmt::Result {
+fn describe(out: &mut String, Prepared { source, plugin: Plugin { code, grants } }: &Prepared) -> fmt::Result {
     let given = &grants.settings;
     let settings = LoopSettings {
         watchdog: Some(given.watchdog.unwrap_or(code.kind.default_watchdog())),
         wait_time_after_fail: Some(given.pacing().first_wait_after_failure()),
         concurrency: given.lanes(),
+        on_give_up: Some(given.give_up_action()),
         ..LoopSettings::clone(given)
     };
     let kind = match code.kind {

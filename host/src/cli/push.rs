@@ -8,7 +8,7 @@ use super::FAILURE;
 use super::flags::CacheFlags;
 use crate::config::Source;
 use crate::event::Emitter;
-use crate::plugin::{Demand, Loader, registry};
+use crate::plugin::{Demand, Haste, Loader, oci};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,12 +26,14 @@ pub async fn execute(args: Args) -> anyhow::Result<u8> {
         _ => bail!("expected a destination such as oci://REGISTRY/NAME:TAG"),
     };
     // What no host could load is not published.
-    let (source, mut loader) =
-        (Source::File(args.plugin), Loader::new(&args.flags.0.host(Default::default())?, Emitter::default()));
-    loader.show_progress = true;
-    let binary = loader.fetch(&source).await.with_context(|| source.to_string())?;
-    let code = loader.compile(&source, binary.clone(), Demand::default()).await.with_context(|| source.to_string())?;
-    match registry::push(&reference, &binary, &code).await {
+    let source = Source::File(args.plugin);
+    let loader = Loader::new(&args.flags.0.host(Default::default())?, Emitter::default());
+    let binary = loader.fetch(&source, Haste::SomeoneWaits).await.with_context(|| source.to_string())?;
+    let code = loader
+        .compile(&source, binary.clone(), Demand::default(), Haste::SomeoneWaits)
+        .await
+        .with_context(|| source.to_string())?;
+    match oci::push(&reference, &binary, &code).await {
         Ok(digest) => super::print(format!("oci://{}/{}@{digest}\n", reference.registry(), reference.repository())),
         Err(error) => Ok(super::fail(FAILURE, &error)),
     }

@@ -1,10 +1,12 @@
 //! `wasm-iterate run`
 
 use std::io::Write;
+use std::sync::Arc;
 
 use super::target::Target;
 use super::{CUT_OFF, FAILURE, NOTHING_RAN};
-use crate::app::{self, Exit, Plan};
+use crate::app::reload::Plan;
+use crate::app::{Exit, service};
 use crate::config::{self, HostSettings, LogFormat};
 use crate::event::EventKind;
 use crate::observe::Style;
@@ -13,7 +15,7 @@ pub async fn execute(target: Target) -> anyhow::Result<u8> {
     let lanes = tokio::runtime::Builder::new_multi_thread().thread_name("lanes").enable_all().build()?;
     let reader = target.clone();
     let outcome =
-        app::run(Plan { file: target.file(), read: Box::new(move || reader.read()) }, lanes.handle().clone()).await;
+        service::run(Plan { file: target.file(), read: Arc::new(move || reader.read()) }, lanes.handle().clone()).await;
     lanes.shutdown_background();
     match outcome {
         Ok(Exit::Success) => Ok(0),

@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, HostSettings, Input, LoopConfig, LoopSettings, Setting, Source};
+use super::{Config, HostSettings, Input, LoopConfig, LoopSettings, OnGiveUp, Setting, Source};
 use crate::text::{Escaped, nearest};
 
 const MAX_BYTES: u64 = 32 << 20;
@@ -95,6 +95,7 @@ impl<'a> Reader<'a> {
             let mut settings = defaults.clone();
             self.apply(&mut settings, LoopSettings::ALL, own, &["plugin"]);
             settings.name = name.get_ref().to_string();
+            settings.on_give_up.get_or_insert(OnGiveUp::Restart);
 
             let place = |key| span_of(own, key).or(span_of(shared, key)).unwrap_or(name.span());
             let mut problems = settings.stated_problems(|key| own.contains_key(key));

@@ -62,6 +62,11 @@ impl HostSettings {
         self.data_dir.clone().unwrap_or_else(|| Self::default_data_dir(Path::new("")))
     }
 
+    /// Whether other hosts can be in this one's fleet.
+    pub(crate) fn shares_fleet(&self) -> bool {
+        self.redis.is_some()
+    }
+
     pub(crate) fn has_local_state(&self) -> bool {
         self.state_store.as_ref().map_or(self.redis.is_none(), |store| store.reveal().trim() == "local")
     }

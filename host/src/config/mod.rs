@@ -1,12 +1,15 @@
 //! Settings. Each is declared once, and is a flag, a TOML key, a line of help and a row of the manual.
 
 mod declare;
+#[cfg(feature = "cli")]
 pub mod file;
 mod grants;
 mod host;
 mod per_loop;
+#[cfg(feature = "cli")]
 pub mod reference;
 mod secret;
+#[cfg(feature = "plugins")]
 mod source;
 mod value;
 
@@ -15,18 +18,28 @@ pub use grants::{DirGrant, Endpoint, Origin};
 pub use host::{HostSettings, LogFormat, TrustedKey};
 pub use per_loop::{Instance, LoopSettings, OnGiveUp, Share, Urgency};
 pub use secret::Secret;
+#[cfg(feature = "plugins")]
 pub use source::Source;
 pub use value::{Input, Shape, Size};
 
 /// Everything that a host runs.
+#[cfg(feature = "plugins")]
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub host: HostSettings,
     pub loops: Vec<LoopConfig>,
 }
 
+#[cfg(feature = "plugins")]
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoopConfig {
     pub source: Source,
     pub settings: LoopSettings,
+}
+
+#[cfg(feature = "plugins")]
+impl LoopConfig {
+    pub fn total_lanes(loops: &[Self]) -> u32 {
+        loops.iter().fold(0, |sum, one| sum.saturating_add(one.settings.lanes()))
+    }
 }

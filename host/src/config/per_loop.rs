@@ -52,8 +52,9 @@ settings! {
         "concurrency" "N" concurrency: u32 = 1;
         /// Keep an instance between iterations (`reuse`), or make a new one for each (`fresh`).
         "instance" "MODE" instance: Instance = Instance::Reuse;
-        /// When this loop gives up, drain the others and exit (`exit`), or leave them running (`stop`).
-        "on-give-up" "ACTION" on_give_up: OnGiveUp = OnGiveUp::Exit;
+        /// When this loop gives up, go on trying (`restart`), leave it down (`stop`), or drain the others and exit
+        /// (`exit`).
+        "on-give-up" "ACTION" on_give_up: Option<OnGiveUp> = None => "restart in a file or with a schedule; otherwise exit";
         /// Send a GET here after a success, for a dead man's switch.
         "heartbeat-url" "URL" heartbeat_url: Option<Secret> = None;
         /// Send a GET here on giving up.
@@ -101,6 +102,11 @@ impl LoopSettings {
 
     pub(crate) fn lanes(&self) -> u32 {
         if self.schedule.is_some() { 1 } else { self.concurrency }
+    }
+
+    /// A file's reader has already filled in its own default.
+    pub(crate) fn give_up_action(&self) -> OnGiveUp {
+        self.on_give_up.unwrap_or(if self.schedule.is_some() { OnGiveUp::Restart } else { OnGiveUp::Exit })
     }
 
     pub(crate) fn pacing(&self) -> Rules {
@@ -156,6 +162,30 @@ impl LoopSettings {
         checks.into_iter().filter(|check| check.1).map(|(key, _, fix)| (key, fix.to_owned())).collect()
     }
 
+    /// Settings that differ from their defaults, and that a native handler would not be held to.
+    pub(crate) fn problems_without_plugin(&self) -> Vec<(&'static str, String)> {
+        const PLUGINS_ONLY: [&str; 11] = [
+            "fuel",
+            "max-memory",
+            "instance",
+            "args",
+            "env",
+            "dir",
+            "allow-http",
+            "allow-tcp",
+            "postgres",
+            "postgres-pool-size",
+            "rollback",
+        ];
+        let defaults = Self::default();
+        let changed = Self::ALL.iter().filter(|setting| (setting.show)(self) != (setting.show)(&defaults));
+        let problem = "it has no effect on a native handler; leave it out, or make the handler a plugin";
+        changed
+            .filter(|setting| PLUGINS_ONLY.contains(&setting.key))
+            .map(|setting| (setting.key, problem.into()))
+            .collect()
+    }
+
     /// Like [`Self::problems`], for values that only conflict when one loop states both.
     pub(crate) fn stated_problems(&self, is_stated: impl Fn(&str) -> bool) -> Vec<(&'static str, String)> {
         let mut problems = self.problems();
@@ -176,15 +206,17 @@ pub enum Instance {
 }
 words!(Instance { "reuse" => Reuse, "fresh" => Fresh });
 
-/// What the command-line host does when a loop gives up.
+/// What follows when a loop gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnGiveUp {
-    /// Drain the other loops, and exit.
+    /// The loop ends. The command also drains its other loops, and exits.
     Exit,
-    /// Leave the other loops running.
+    /// The loop ends, and the others go on.
     Stop,
+    /// The loop goes on trying with new instances, and counts as given up until it succeeds.
+    Restart,
 }
-words!(OnGiveUp { "exit" => Exit, "stop" => Stop });
+words!(OnGiveUp { "restart" => Restart, "stop" => Stop, "exit" => Exit });
 
 /// How much of the fleet a loop may take by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,7 +18,7 @@ pub struct DatabaseLoad(Arc<Mutex<Meter>>);
 pub struct QueryTimer(DatabaseLoad);
 
 /// Running totals since the loop was made.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
     pub time: Duration,
     pub connection_sum: u64,
@@ -28,13 +28,13 @@ pub struct Totals {
 impl DatabaseLoad {
     /// Starts timing a query. The time counts as it passes, so a long query weighs on every window it spans.
     pub fn time_query(&self) -> QueryTimer {
-        self.settled(|meter| meter.running += 1);
+        self.up_to_date(|meter| meter.running += 1);
         QueryTimer(self.clone())
     }
 
     /// Adds database time that was measured some other way.
     pub fn add_time(&self, time: Duration) {
-        self.settled(|meter| meter.totals.time = meter.totals.time.saturating_add(time));
+        self.up_to_date(|meter| meter.totals.time = meter.totals.time.saturating_add(time));
     }
 
     /// Reports how many of the loop's connections are active on the server now, from all hosts.
@@ -46,21 +46,21 @@ impl DatabaseLoad {
     }
 
     pub(crate) fn totals(&self) -> Totals {
-        self.settled(|meter| meter.totals)
+        self.up_to_date(|meter| meter.totals)
     }
 
-    fn settled<T>(&self, then: impl FnOnce(&mut Meter) -> T) -> T {
+    fn up_to_date<T>(&self, then: impl FnOnce(&mut Meter) -> T) -> T {
         let (mut meter, now) = (self.0.lock(), Moment::now());
-        let accrued = now.since(meter.settled).saturating_mul(meter.running);
+        let accrued = now.since(meter.counted_until).saturating_mul(meter.running);
         meter.totals.time = meter.totals.time.saturating_add(accrued);
-        meter.settled = now;
+        meter.counted_until = now;
         then(&mut meter)
     }
 }
 
 impl Drop for QueryTimer {
     fn drop(&mut self) {
-        self.0.settled(|meter| meter.running -= 1);
+        self.0.up_to_date(|meter| meter.running -= 1);
     }
 }
 
@@ -68,9 +68,15 @@ impl Totals {
     pub fn since(self, earlier: Self) -> Self {
         Self {
             time: self.time.saturating_sub(earlier.time),
-            connection_sum: self.connection_sum - earlier.connection_sum,
-            connection_samples: self.connection_samples - earlier.connection_samples,
+            connection_sum: self.connection_sum.saturating_sub(earlier.connection_sum),
+            connection_samples: self.connection_samples.saturating_sub(earlier.connection_samples),
         }
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.time = self.time.saturating_add(more.time);
+        self.connection_sum = self.connection_sum.saturating_add(more.connection_sum);
+        self.connection_samples = self.connection_samples.saturating_add(more.connection_samples);
     }
 }
 
@@ -85,5 +91,5 @@ impl From<Totals> for crate::policy::throttle::Usage {
 struct Meter {
     totals: Totals,
     running: u32,
-    settled: Moment,
+    counted_until: Moment,
 }

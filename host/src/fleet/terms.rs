@@ -25,7 +25,29 @@ impl Terms {
             window: host.throttle_window,
             singleton: settings.singleton,
         };
-        let takes_turns = host.redis.is_some() && (settings.singleton || settings.schedule.is_some());
+        let takes_turns = host.shares_fleet() && (settings.singleton || settings.schedule.is_some());
         (terms.maximum.is_some() || terms.budgets.any() || takes_turns).then_some(terms)
+    }
+
+    /// The terms of two hosts together. Where they disagree, the stricter holds.
+    pub fn combined(self, other: Self) -> Self {
+        fn least<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+            a.into_iter().chain(b).min()
+        }
+        Self {
+            lanes: self.lanes.saturating_add(other.lanes),
+            maximum: least(self.maximum, other.maximum),
+            budgets: Budgets {
+                db_time: least(self.budgets.db_time, other.budgets.db_time),
+                connections: least(self.budgets.connections, other.budgets.connections),
+            },
+            window: self.window.max(other.window),
+            singleton: self.singleton || other.singleton,
+        }
+    }
+
+    /// The limit while the loop is not throttled.
+    pub fn highest_limit(&self) -> u32 {
+        self.maximum.unwrap_or(self.lanes)
     }
 }

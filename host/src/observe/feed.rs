@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::{Notify, broadcast};
 
-use super::log::format::Style;
+use super::format::Style;
 use crate::event::{Event, EventKind, Level, Sink};
 
 const BACKLOG: usize = 512;

@@ -24,7 +24,7 @@ pub struct Heartbeat {
     events: Emitter,
     background: Background,
     /// There is a URL, and no success is waiting to be sent to it.
-    hungry: AtomicBool,
+    wants_success: AtomicBool,
     urgent: Notify,
     state: Mutex<State>,
 }
@@ -48,7 +48,7 @@ impl Heartbeat {
             this: this.clone(),
             events,
             background,
-            hungry: false.into(),
+            wants_success: false.into(),
             urgent: Notify::new(),
             state: Mutex::default(),
         })
@@ -56,20 +56,22 @@ impl Heartbeat {
 
     pub fn configure(&self, settings: &LoopSettings, trust: Trust) {
         self.update(|state| {
-            (state.url, state.fail_url) = (settings.heartbeat_url.clone(), settings.heartbeat_fail_url.clone());
-            (state.interval, state.trust) = (settings.heartbeat_interval, trust);
+            state.url.clone_from(&settings.heartbeat_url);
+            state.fail_url.clone_from(&settings.heartbeat_fail_url);
+            state.interval = settings.heartbeat_interval;
+            state.trust = trust;
         });
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
-        self.hungry.store(state.url.is_some() && !state.success_unsent, Relaxed);
+        self.wants_success.store(state.url.is_some() && !state.success_unsent, Relaxed);
         if (state.success_unsent || state.give_up_unsent)
             && !std::mem::replace(&mut state.sending, true)
             && let Some(this) = self.this.upgrade()
         {
-            self.background.errand(this.send_all());
+            self.background.spawn_awaited(this.send_all());
         }
         result
     }
@@ -131,12 +133,16 @@ impl Sink for Heartbeat {
     fn record(&self, event: &Event) {
         match event.kind {
             EventKind::Started(_) => self.update(|state| state.stopped = false),
-            EventKind::IterationSuccess { .. } if self.hungry.load(Relaxed) => {
+            EventKind::IterationSuccess { .. } if self.wants_success.load(Relaxed) => {
                 self.update(|state| state.success_unsent = true)
             }
             // A success sent after this would tell the monitor that all is well again.
             EventKind::GaveUp { .. } => {
-                self.update(|state| (state.success_unsent, state.give_up_unsent) = (false, state.fail_url.is_some()))
+                self.update(|state| {
+                    state.success_unsent = false;
+                    state.give_up_unsent = state.fail_url.is_some();
+                });
+                self.urgent.notify_one();
             }
             EventKind::Stopped { .. } => {
                 self.update(|state| state.stopped = true);
@@ -148,7 +154,7 @@ impl Sink for Heartbeat {
 
     #[inline]
     fn wants_routine(&self, level: Level) -> bool {
-        level == Level::Info && self.hungry.load(Relaxed)
+        level == Level::Info && self.wants_success.load(Relaxed)
     }
 }
 

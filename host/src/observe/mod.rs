@@ -1,17 +1,21 @@
 //! The sinks of events, and other ways in which the outside learns how loops are doing.
 
+#[cfg(feature = "cli")]
 mod feed;
+mod format;
 mod heartbeat;
+#[cfg(feature = "cli")]
 mod liveness;
+#[cfg(feature = "cli")]
 mod log;
+#[cfg(feature = "cli")]
 pub mod systemd;
 mod tail;
 mod trace;
 
-pub use self::feed::Feed;
+pub use self::format::Style;
 pub use self::heartbeat::Heartbeat;
-pub use self::liveness::Liveness;
-pub use self::log::Log;
-pub use self::log::format::Style;
 pub use self::tail::{Line, Tail};
 pub use self::trace::Tracing;
+#[cfg(feature = "cli")]
+pub use self::{feed::Feed, liveness::Liveness, log::Log};

@@ -7,12 +7,12 @@ use sd_notify::NotifyState;
 use super::Liveness;
 use crate::clock::Moment;
 
-pub fn ready(status: &str) {
-    notify(&[NotifyState::Ready, NotifyState::Status(status)]);
+pub fn ready(active_loops: usize) {
+    notify(&[NotifyState::Ready, NotifyState::Status(&summary(active_loops))]);
 }
 
-pub fn status(status: &str) {
-    notify(&[NotifyState::Status(status)]);
+pub fn status(active_loops: usize) {
+    notify(&[NotifyState::Status(&summary(active_loops))]);
 }
 
 pub fn reloading() {
@@ -34,6 +34,10 @@ pub async fn feed_watchdog(liveness: Arc<Liveness>) {
         }
         tokio::time::sleep(timeout / 3).await;
     }
+}
+
+fn summary(active_loops: usize) -> String {
+    format!("{active_loops} loop{} running", if active_loops == 1 { "" } else { "s" })
 }
 
 fn notify(states: &[NotifyState<'_>]) {

@@ -1,6 +1,6 @@
 //! Events as `tracing` events, for a program that embeds the library.
 
-use super::log::format::Sentence;
+use super::format::Sentence;
 use crate::event::{Event, Level, Sink};
 
 pub struct Tracing;

@@ -19,14 +19,14 @@ const LAST_MOMENTS: Duration = Duration::from_millis(250);
 
 type Returned = Result<wit::Next, wit::Failure>;
 
-pub struct Instance {
+pub struct LiveInstance {
     pub store: Store<Sandbox>,
     handler: Option<Everything>,
     /// Where the guest is, while it has yielded in its last moments.
     preempted_at: Arc<Mutex<Option<WasmBacktrace>>>,
 }
 
-impl Instance {
+impl LiveInstance {
     /// Makes the store. The first call instantiates, so that start functions run under the deadlines.
     pub fn new(program: &Program, sandbox: Sandbox) -> Self {
         let mut store = Store::new(program.engine(), sandbox);
@@ -39,7 +39,7 @@ impl Instance {
         let preempted_at = Arc::<Mutex<_>>::default();
         let place = preempted_at.clone();
         store.epoch_deadline_callback(move |store| {
-            if store.data().watch.due() < Moment::now() + LAST_MOMENTS {
+            if store.data().clock.due() < Moment::now() + LAST_MOMENTS {
                 *place.lock() = Some(WasmBacktrace::capture(&store));
             }
             let place = place.clone();

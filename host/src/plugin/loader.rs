@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use indicatif::ProgressBar;
+use tokio::task::spawn_blocking;
 use wasmtime::Engine;
 
 use super::binary::Binary;
 use super::cache::Cache;
 use super::code::{Code, Demand};
+use super::oci;
 use super::program::{Artifact, Program};
-use super::registry;
 use crate::config::{HostSettings, Source, TrustedKey};
 use crate::event::{Emitter, EventKind, Level};
 
@@ -24,50 +25,53 @@ pub struct Loader {
     cache: Cache,
     keys: Vec<TrustedKey>,
     events: Emitter,
-    /// Someone is waiting at a terminal, if there is one.
-    pub show_progress: bool,
+}
+
+/// How a load should behave toward the rest of the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Haste {
+    /// It shows its progress, if there is a terminal.
+    SomeoneWaits,
+    Normal,
     /// Loops are running, and compiling must not take their processors.
-    pub unhurried: bool,
+    Unhurried,
 }
 
 impl Loader {
     pub fn new(host: &HostSettings, events: Emitter) -> Self {
-        Self {
-            cache: Cache::new(host.cache_path()),
-            keys: host.trusted_key.clone(),
-            events,
-            show_progress: false,
-            unhurried: false,
-        }
+        Self { cache: Cache::new(host.cache_path()), keys: host.trusted_key.clone(), events }
     }
 
     /// Gets a plugin's bytes, and checks their signature.
-    pub async fn fetch(&self, source: &Source) -> anyhow::Result<Arc<Binary>> {
-        let pulled = match source {
-            Source::File(path) => Err(path.clone()),
-            Source::Registry(reference) => Ok(registry::pull(reference, &self.cache, self.show_progress).await?),
+    pub async fn fetch(&self, source: &Source, haste: Haste) -> anyhow::Result<Arc<Binary>> {
+        let binary = match source.clone() {
+            Source::File(path) => spawn_blocking(move || Binary::read(&path)).await??,
+            Source::Registry(reference) => oci::pull(&reference, &self.cache, haste == Haste::SomeoneWaits).await?,
         };
         let keys = self.keys.clone();
-        let binary = tokio::task::spawn_blocking(move || {
-            let binary = pulled.or_else(|path| Binary::read(&path))?;
-            binary.verify(&keys).map(|()| Arc::new(binary))
-        });
-        binary.await?
+        spawn_blocking(move || binary.verify(&keys).map(|()| Arc::new(binary))).await?
     }
 
-    pub async fn compile(&self, source: &Source, binary: Arc<Binary>, demand: Demand) -> anyhow::Result<Arc<Code>> {
+    pub async fn compile(
+        &self,
+        source: &Source,
+        binary: Arc<Binary>,
+        demand: Demand,
+        haste: Haste,
+    ) -> anyhow::Result<Arc<Code>> {
         let (loader, name) = (self.clone(), source.to_string());
-        tokio::task::spawn_blocking(move || loader.load(&name, &binary, demand).map(Arc::new)).await?
+        spawn_blocking(move || loader.load(&name, &binary, demand, haste).map(Arc::new)).await?
     }
 
-    fn load(&self, name: &str, binary: &Binary, demand: Demand) -> anyhow::Result<Code> {
+    fn load(&self, name: &str, binary: &Binary, demand: Demand, haste: Haste) -> anyhow::Result<Code> {
         let (engine, is_component) = (demand.flavour().engine()?, binary.is_component()?);
         let mut key = Key(binary.digest.clone().into_bytes());
         engine.precompile_compatibility_hash().hash(&mut key);
         let artifact = match self.cache.get(&key.0) {
             Some(bytes) => Artifact { bytes, is_component },
             None => {
-                let artifact = Artifact { bytes: self.precompile(name, &engine, binary, is_component)?, is_component };
+                let artifact =
+                    Artifact { bytes: self.precompile(name, &engine, binary, is_component, haste)?, is_component };
                 if let Err(error) = self.cache.put(&key.0, &artifact.bytes) {
                     self.events.emit(EventKind::info(format!(
                         "cannot cache the compiled plugin, so each start compiles it again: {error}; set cache-dir to \
@@ -80,9 +84,16 @@ impl Loader {
         Ok(Code::new(binary.digest.clone(), Program::link(&engine, &artifact)?, &artifact, demand))
     }
 
-    fn precompile(&self, name: &str, engine: &Engine, binary: &Binary, is_component: bool) -> anyhow::Result<Vec<u8>> {
+    fn precompile(
+        &self,
+        name: &str,
+        engine: &Engine,
+        binary: &Binary,
+        is_component: bool,
+        haste: Haste,
+    ) -> anyhow::Result<Vec<u8>> {
         let message = format!("compiling {name}");
-        let spinner = if self.show_progress { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+        let spinner = if haste == Haste::SomeoneWaits { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
         if spinner.is_hidden() {
             let level = if binary.bytes.len() > SLOW_TO_COMPILE { Level::Info } else { Level::Debug };
             self.events.emit(EventKind::Notice { level, message });
@@ -92,7 +103,7 @@ impl Loader {
             spinner.enable_steady_tick(Duration::from_millis(100));
         }
         // A pool of its own, so that the threads end with the compilation, and can run at low priority.
-        let unhurried = self.unhurried;
+        let unhurried = haste == Haste::Unhurried;
         let threads = rayon::ThreadPoolBuilder::new().start_handler(move |_| yield_to_loops(unhurried)).build()?;
         let compiled = threads.install(|| {
             if is_component {

@@ -8,12 +8,12 @@ mod engine;
 mod handler;
 mod instance;
 mod loader;
+pub mod oci;
 mod program;
-pub mod registry;
 mod ticker;
 
 pub use binary::Binary;
 pub use code::{Code, Demand};
 pub use handler::Plugin;
-pub use loader::Loader;
+pub use loader::{Haste, Loader};
 pub use program::Kind;

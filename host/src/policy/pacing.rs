@@ -39,7 +39,10 @@ pub struct Setback {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pacing {
     failures: u32,
+    /// Those of them that were the handler's own.
     faults: u32,
+    /// Those faults that have already made the loop give up.
+    spent_faults: u32,
 }
 
 impl Pacing {
@@ -63,11 +66,26 @@ impl Pacing {
         self.failures = self.failures.saturating_add(1);
         if setback.reason.is_handlers_fault() {
             self.faults = self.faults.saturating_add(1);
-            let at_limit = rules.max_failures > 0 && self.faults >= rules.max_failures;
+            let at_limit = rules.max_failures > 0 && self.faults - self.spent_faults >= rules.max_failures;
             if (at_limit || setback.reason == Reason::Fatal) && !setback.draining {
                 return Step::GiveUp;
             }
         }
+        Step::Continue(self.wait_after(rules, setback))
+    }
+
+    /// Allows `max-failures` anew, while the backoff goes on from where it is.
+    pub fn carry_on(&mut self) {
+        self.spent_faults = self.faults;
+    }
+
+    /// Allows `max-failures` anew, and starts the backoff again.
+    pub fn start_run(&mut self) {
+        *self = Self { failures: self.failures, ..Self::default() };
+    }
+
+    /// The wait after the failure that was counted last.
+    pub fn wait_after(&self, rules: &Rules, setback: Setback) -> Duration {
         let wait = match setback.reason {
             // Lanes that collided must not come back in step, so all of this wait is random.
             Reason::Conflict => doubled(CONFLICT_WAIT, self.failures).min(MAX_CONFLICT_WAIT).mul_f64(setback.jitter),
@@ -76,7 +94,7 @@ impl Pacing {
             Reason::Unavailable => rules.backoff(self.failures, setback.jitter).max(MIN_OUTAGE_WAIT),
             _ => rules.backoff(self.faults, setback.jitter),
         };
-        Step::Continue(wait.max(setback.retry_after))
+        wait.max(setback.retry_after)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::outcome::Reason;
 
-/// Successes that confirm a version, and crashes in a row that condemn it.
+/// Successes that confirm a version, and crashes in a row that roll it back.
 const TRIALS: u32 = 3;
 
 /// The record of a version on trial, over all lanes.

@@ -81,8 +81,8 @@ impl Budgets {
     }
 
     /// At limit 1 there is nothing left to cut, so a loop that has spent its time must sit out the window.
-    pub fn is_spent(&self, limit: u32, db_time: impl FnOnce() -> Duration) -> bool {
-        limit == 1 && self.db_time.is_some_and(|budget| db_time() >= budget)
+    pub fn is_spent(&self, limit: u32, db_time: Duration) -> bool {
+        limit == 1 && self.db_time.is_some_and(|budget| db_time >= budget)
     }
 }
 

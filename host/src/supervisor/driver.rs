@@ -1,150 +1,289 @@
-//! The life of a loop: it keeps as many lanes going as the settings ask for, and says how they ended.
+//! Gives a loop's machine its inputs and the time, and carries out its actions. It decides nothing itself.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::sync::{Notify, watch};
 
-use super::Handler;
-use super::control::{Control, Orders};
-use super::handle::Ending;
-use super::iteration::Watch;
-use super::lane::{Lane, LaneEnd};
-use super::record::{Activity, LaneRecord, Last};
-use crate::config::HostSettings;
-use crate::event::{EventKind, Started};
-use crate::fleet::{Fleet, Member, Terms};
-use crate::outcome::Reason;
+use super::context::{HostContext, LoopContext};
+use super::handler::Handler;
+use super::iteration::IterationClock;
+use super::lane::{Lane, TaskTimers};
+use super::record::LaneRecord;
+use super::subscription::Broadcast;
+use crate::clock::{Moment, Now};
+use crate::config::LoopSettings;
+use crate::event::Emitter;
+use crate::fleet::{Ledger, MemberId, SharedLedger};
+use crate::lifecycle::{Action, Command, Ending, Input, LoopMachine, Permit, Stage, Version, View};
 
-/// What all the loops of a host have in common.
-pub struct Surroundings {
-    pub host: HostSettings,
-    pub fleet: Arc<dyn Fleet>,
-    /// Runs lanes.
-    pub runtime: Handle,
+/// How long a host that is stopping tries to tell the ledger. If that fails, the session lapses by itself.
+const FAREWELL: Duration = Duration::from_millis(300);
+
+/// Hears of each change of stage, with the one before. It must not call the loop.
+pub type StageObserver = Box<dyn Fn(&Stage, &Stage) + Send + Sync>;
+
+pub struct Driver<H: Handler> {
+    host: Arc<HostContext>,
+    member: MemberId,
+    outlets: Outlets,
+    observer: StageObserver,
+    state: Mutex<DriverState<H>>,
+    timer_moved: Notify,
+    report_wanted: Notify,
 }
 
-/// Everything about a loop that does not depend on its handler's type.
-pub struct Shared {
-    pub surroundings: Arc<Surroundings>,
-    pub control: Arc<Control>,
-    /// Every lane that the loop has had, so that counts never go down.
-    pub lanes: Mutex<Vec<Arc<LaneRecord>>>,
-    pub last: Last,
+/// What a loop offers without its lock.
+pub struct Outlets {
+    pub context: Arc<LoopContext>,
+    pub broadcast: Arc<Broadcast>,
     pub ending: watch::Sender<Option<Ending>>,
 }
 
-impl Shared {
-    /// Joins, amends or leaves the fleet, as the settings in `orders` require.
-    pub fn fit_gate(&self, orders: &mut Orders) {
-        let terms = Terms::of(&orders.settings, &self.surroundings.host);
-        match (&orders.gate, terms) {
-            (Some(gate), Some(terms)) => gate.amend(terms),
-            (None, Some(terms)) => {
-                let member = Member {
-                    name: orders.settings.name.clone(),
-                    events: self.control.events.clone(),
-                    load: self.control.load.clone(),
+/// A driver, whatever its handler's type.
+pub trait AnyDriver: Send + Sync {
+    fn command(self: Arc<Self>, command: Command);
+    fn snapshot(&self) -> Snapshot;
+    fn outlets(&self) -> &Outlets;
+}
+
+pub struct Snapshot {
+    pub view: View,
+    pub settings: Arc<LoopSettings>,
+    pub digest: Option<String>,
+    pub records: Vec<Arc<LaneRecord>>,
+}
+
+struct DriverState<H: Handler> {
+    machine: LoopMachine<Arc<H>>,
+    /// Of every lane that the loop has had, so that counts never go down.
+    records: Vec<Arc<LaneRecord>>,
+    /// What idle lanes have kept.
+    parked: Vec<Option<Box<Lane<H>>>>,
+    stage: Stage,
+    /// What the timer's task waits for, while there is one.
+    timer: Option<Moment>,
+    ledger: Option<LedgerPlace>,
+}
+
+enum LedgerPlace {
+    Local(Box<Ledger>),
+    /// A task exchanges with it.
+    Shared,
+}
+
+/// The part of the actions that is done once the lock is released.
+struct Work<H: Handler> {
+    runs: Vec<(Box<Lane<H>>, Permit<Arc<H>>)>,
+    discarded: Vec<Lane<H>>,
+}
+
+impl<H: Handler> Driver<H> {
+    pub fn new(host: Arc<HostContext>, events: Emitter, handler: H, observer: StageObserver) -> Arc<Self> {
+        let (member, broadcast) = (MemberId(crate::digest::unique_number()), Arc::<Broadcast>::default());
+        let machine = LoopMachine::new(host.settings.clone(), member, Arc::new(handler));
+        let context = Arc::new(LoopContext::new(events.with_sink(broadcast.clone()), machine.iterations().clone()));
+        let stage = machine.stage();
+        let state = DriverState { machine, records: Vec::new(), parked: Vec::new(), stage, timer: None, ledger: None };
+        Arc::new(Self {
+            host,
+            member,
+            outlets: Outlets { context, broadcast, ending: watch::Sender::default() },
+            observer,
+            state: Mutex::new(state),
+            timer_moved: Notify::new(),
+            report_wanted: Notify::new(),
+        })
+    }
+
+    /// The version that new iterations run.
+    pub fn handler(&self) -> Arc<H> {
+        self.state.lock().machine.version().clone()
+    }
+
+    pub fn deploy(self: &Arc<Self>, handler: H) {
+        self.apply(Input::Deploy(Arc::new(handler)));
+    }
+
+    fn apply(self: &Arc<Self>, input: Input<Arc<H>>) {
+        let Work { runs, discarded } = self.step(&mut self.state.lock(), input);
+        if !discarded.is_empty() {
+            // Closing an instance's files can block, and this may be the thread of signals and leases.
+            self.host.runtime.spawn(async move { drop(discarded) });
+        }
+        self.spawn_all(runs);
+    }
+
+    fn spawn_all(self: &Arc<Self>, runs: impl IntoIterator<Item = (Box<Lane<H>>, Permit<Arc<H>>)>) {
+        for (lane, permit) in runs {
+            self.host.runtime.spawn(self.clone().run_lanes(lane, permit));
+        }
+    }
+
+    /// Runs a lane, and after it whichever lane its end lets start.
+    async fn run_lanes(self: Arc<Self>, mut lane: Box<Lane<H>>, mut permit: Permit<Arc<H>>) {
+        let mut timers = TaskTimers::start();
+        loop {
+            let ended = lane.run(permit, &mut timers).await;
+            let end = ended.end;
+            let Work { runs, discarded } = {
+                // Under the lock, so that whoever sees the event also finds the machine past it.
+                let mut state = self.state.lock();
+                lane.log(&ended.outcome, end);
+                state.parked[ended.permit.lane as usize] = Some(lane);
+                self.step(&mut state, Input::Ended(ended))
+            };
+            drop(discarded);
+            let mut runs = runs.into_iter();
+            let Some(next) = runs.next() else { return };
+            self.spawn_all(runs);
+            (lane, permit) = next;
+            if timers.is_slice_over(end) {
+                timers.let_others_run().await;
+            }
+        }
+    }
+
+    fn step(self: &Arc<Self>, state: &mut DriverState<H>, input: Input<Arc<H>>) -> Work<H> {
+        let (now, context) = (Now::read(), &self.outlets.context);
+        state.machine.handle(now, input);
+        self.tell_ledger(state, now);
+        context.publish(state.machine.signals());
+
+        let mut work = Work { runs: Vec::new(), discarded: Vec::new() };
+        while let Some(action) = state.machine.next_action() {
+            match action {
+                Action::Emit(event) => context.events.emit(event),
+                Action::Run(permit) => work.runs.push((state.take_lane(permit.lane, context), permit)),
+                Action::Discard { lane } => {
+                    work.discarded.extend(state.parked.get_mut(lane as usize).and_then(Option::take).map(|lane| *lane));
+                }
+            }
+        }
+
+        let stage = state.machine.stage();
+        if stage != state.stage {
+            (self.observer)(&state.stage, &stage);
+            self.outlets.ending.send_replace(stage.ending.clone());
+            state.stage = stage;
+        }
+        self.set_timer(state);
+        work
+    }
+
+    fn tell_ledger(self: &Arc<Self>, state: &mut DriverState<H>, now: Now) {
+        let DriverState { machine, ledger, .. } = state;
+        let Some(report_due) = machine.report_due() else { return };
+        let open = || match self.host.fleet.ledger(&machine.version().settings().name, self.member) {
+            None => LedgerPlace::Local(Box::default()),
+            Some(shared) => {
+                self.host.background.spawn_awaited(self.clone().exchange_until_left(shared));
+                LedgerPlace::Shared
+            }
+        };
+        match ledger.get_or_insert_with(open) {
+            LedgerPlace::Local(ledger) => {
+                while let Some(report) = machine.next_report(now.moment, || self.outlets.context.load.totals()) {
+                    machine.handle(now, Input::Answer(ledger.exchange(now.moment, &report)));
+                }
+            }
+            LedgerPlace::Shared if report_due <= now.moment => self.report_wanted.notify_one(),
+            LedgerPlace::Shared => {}
+        }
+    }
+
+    async fn exchange_until_left(self: Arc<Self>, ledger: Box<dyn SharedLedger>) {
+        let exchange = async {
+            loop {
+                let (report, due) = {
+                    let mut state = self.state.lock();
+                    let report = state.machine.next_report(Moment::now(), || self.outlets.context.load.totals());
+                    let Some(due) = state.machine.report_due() else { return state.ledger = None };
+                    (report, due)
                 };
-                orders.gate = Some(self.surroundings.fleet.join(member, terms));
+                match report {
+                    Some(report) => self.apply(Input::Answer(ledger.exchange(&report).await)),
+                    None => tokio::select! {
+                        () = due.reached() => {}
+                        () = self.report_wanted.notified() => {}
+                        () = ledger.news() => self.apply(Input::LedgerNews),
+                    },
+                }
             }
-            (_, None) => leave_fleet(orders),
-        }
-    }
-
-    fn record_of(&self, lane: u32) -> Arc<LaneRecord> {
-        let mut lanes = self.lanes.lock();
-        for lane in lanes.len() as u32..=lane {
-            lanes.push(Arc::new(LaneRecord::new(Watch::new(self.control.clone(), lane))));
-        }
-        lanes[lane as usize].clone()
-    }
-}
-
-/// Reports the start, and runs the loop in the background.
-pub fn start<H: Handler>(shared: &Arc<Shared>, handler: &Arc<H>) {
-    let (Orders { settings, .. }, _) = shared.control.orders();
-    shared.control.events.emit(EventKind::Started(Box::new(Started {
-        digest: handler.digest(),
-        concurrency: settings.lanes(),
-        max_failures: settings.max_failures,
-        watchdog: settings.watchdog.unwrap_or_else(|| handler.prepare(&mut H::Lane::default())),
-        max_iteration_time: settings.max_iteration_time,
-        min_iteration_time: settings.min_iteration_time,
-        wait_time: settings.wait_time,
-        wait_time_after_fail: settings.pacing().first_wait_after_failure(),
-        max_backoff: settings.max_backoff,
-        schedule: settings.schedule.as_ref().map(ToString::to_string),
-    })));
-    shared.control.amend(|orders| shared.fit_gate(orders));
-    shared.surroundings.runtime.spawn(drive(shared.clone(), handler.clone()));
-}
-
-async fn drive<H: Handler>(shared: Arc<Shared>, handler: Arc<H>) {
-    let control = &shared.control;
-    let mut tasks = JoinSet::new();
-    let (mut vacant, mut known) = (Vec::new(), 0);
-    loop {
-        let (orders, version) = control.orders();
-        let lanes = orders.settings.lanes();
-        vacant.extend(known..lanes);
-        known = known.max(lanes);
-        if !orders.closed {
-            for number in vacant.extract_if(.., |number| *number < lanes) {
-                let record = shared.record_of(number);
-                record.set_activity(Activity::Busy);
-                let (shared, handler) = (shared.clone(), handler.clone());
-                tasks.spawn(async move {
-                    let end = Lane::new(shared, handler, record.clone()).run().await;
-                    record.set_activity(Activity::Ended);
-                    (number, end)
-                });
-            }
-        }
-        drop(orders);
+        };
+        let out_of_patience = async {
+            self.host.background.closing().await;
+            tokio::time::sleep(FAREWELL).await;
+        };
         tokio::select! {
-            ended = tasks.join_next() => match ended {
-                Some(Ok((number, LaneEnd::Dismissed))) if !control.orders().0.closed => vacant.push(number),
-                Some(Ok(_)) => {}
-                Some(Err(error)) => control.give_up(format!("a lane broke down: {error}"), shared.surroundings.host.graceful_shutdown_timeout),
-                None => break,
-            },
-            () = control.changed_since(version) => {}
+            () = exchange => {}
+            () = out_of_patience => {}
         }
     }
 
-    let orders = control.amend(|orders| {
-        orders.closed = true;
-        leave_fleet(orders);
-        orders.clone()
-    });
-    let ending = ending(&shared, &orders);
-    if let Ending::GaveUp(why) = &ending {
-        control.events.emit(EventKind::GaveUp { message: why.clone() });
+    fn set_timer(self: &Arc<Self>, state: &mut DriverState<H>) {
+        let local_report = state.machine.report_due().filter(|_| matches!(state.ledger, Some(LedgerPlace::Local(_))));
+        let wanted = state.machine.wake_at().min(local_report.unwrap_or(Moment::NEVER));
+        match &mut state.timer {
+            Some(timer) => {
+                if wanted < *timer || !state.stage.is_active {
+                    self.timer_moved.notify_one();
+                }
+                *timer = wanted;
+            }
+            None if state.stage.is_active => {
+                state.timer = Some(wanted);
+                self.host.runtime.spawn(self.clone().keep_time());
+            }
+            None => {}
+        }
     }
-    control.events.emit(EventKind::Stopped { iterations: control.iterations() });
-    shared.ending.send_replace(Some(ending));
+
+    /// This task also keeps an active loop alive when its handles are dropped.
+    async fn keep_time(self: Arc<Self>) {
+        loop {
+            let timer = {
+                let mut state = self.state.lock();
+                state.timer = state.timer.filter(|_| state.stage.is_active);
+                state.timer
+            };
+            let Some(timer) = timer else { return };
+            tokio::select! {
+                () = timer.reached() => self.apply(Input::Timer),
+                () = self.timer_moved.notified() => {}
+            }
+        }
+    }
 }
 
-fn leave_fleet(orders: &mut Orders) {
-    if let Some(gate) = orders.gate.take() {
-        gate.leave();
+impl<H: Handler> DriverState<H> {
+    fn take_lane(&mut self, lane: u32, context: &Arc<LoopContext>) -> Box<Lane<H>> {
+        for new in self.records.len() as u32..=lane {
+            self.records.push(Arc::new(LaneRecord::new(IterationClock::new(context.clone(), new))));
+            self.parked.push(None);
+        }
+        self.parked[lane as usize].take().unwrap_or_else(|| Box::new(Lane::new(self.records[lane as usize].clone())))
     }
 }
 
-fn ending(shared: &Shared, orders: &Orders) -> Ending {
-    let most = orders.settings.max_iterations;
-    let exhausted = most > 0 && shared.control.iterations() >= most;
-    let last_failure =
-        shared.last.failure().filter(|last| shared.last.latest_failed() && last.failure.reason != Reason::Shutdown);
-    let cut_off = shared.last.take_cut_off();
-    match (&orders.gave_up, last_failure) {
-        (Some(why), _) => Ending::GaveUp(why.to_string()),
-        (None, Some(last)) if exhausted => Ending::LastFailed(last.failure.clone()),
-        _ if cut_off => Ending::CutOff,
-        _ if orders.draining => Ending::Stopped,
-        _ => Ending::Finished,
+impl<H: Handler> AnyDriver for Driver<H> {
+    fn command(self: Arc<Self>, command: Command) {
+        self.apply(Input::Command(command));
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let state = self.state.lock();
+        let version = state.machine.version();
+        Snapshot {
+            view: state.machine.view(),
+            settings: version.settings().clone(),
+            digest: version.digest().map(str::to_owned),
+            records: state.records.clone(),
+        }
+    }
+
+    fn outlets(&self) -> &Outlets {
+        &self.outlets
     }
 }

@@ -1,70 +1,37 @@
 //! A loop before and after its start.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Handler;
-use super::control::Control;
-use super::driver::{self, Shared, Surroundings};
-use super::subscription::{Broadcast, Events};
-use crate::clock::Moment;
-use crate::config::LoopSettings;
+use super::driver::{AnyDriver, Driver};
+use super::handler::Handler;
+use super::status::{self, RecentIteration, Status};
+use super::subscription::Events;
+use crate::clock::{Moment, Now};
 use crate::event::Emitter;
 use crate::fleet::DatabaseLoad;
-use crate::outcome::Failure;
+use crate::lifecycle::{Command, Ending, View};
 
 /// A loop that is ready to start. A [`Host`](crate::Host) makes them.
+#[derive(Debug)]
 #[must_use = "a loop does nothing until it is started"]
-pub struct Loop(pub(crate) Running);
+pub struct Loop(Running);
 
 /// A loop that has been started. Clones steer the same loop, and dropping them all leaves it running.
 #[derive(Clone)]
 pub struct Running {
-    pub(super) shared: Arc<Shared>,
-    broadcast: Arc<Broadcast>,
-    start: Arc<Start>,
+    driver: Arc<dyn AnyDriver>,
+    /// Shared by the handles that a program was given, and not by the host's own.
+    _owner: Option<Arc<Owner>>,
 }
 
-/// Starts the lanes. It hides the handler's type, so that lanes call it directly and handles need no parameter.
-type Start = dyn Fn(&Arc<Shared>) + Send + Sync;
-
-/// How a loop ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ending {
-    /// Every lane returned `done`, or `max-iterations` was reached with a success.
-    Finished,
-    /// It was asked to stop, and its running iterations finished.
-    Stopped,
-    /// It was asked to stop, and an iteration did not finish in time.
-    CutOff,
-    /// It reached `max-iterations`, and the last iteration to end had failed.
-    LastFailed(Failure),
-    /// It met a fatal failure or `max-failures`, as this says.
-    GaveUp(String),
-}
+/// Lets the host forget the loop, once it has ended and the program can no longer resume it.
+struct Owner(Arc<dyn AnyDriver>);
 
 impl Loop {
-    pub(crate) fn new<H: Handler>(
-        surroundings: Arc<Surroundings>,
-        events: Emitter,
-        settings: Arc<LoopSettings>,
-        handler: Arc<H>,
-    ) -> Self {
-        let broadcast = Arc::new(Broadcast::default());
-        let control = Arc::new(Control::new(settings, events.with_sink(broadcast.clone())));
-        let shared = Shared {
-            surroundings,
-            control,
-            lanes: Default::default(),
-            last: Default::default(),
-            ending: Default::default(),
-        };
-        Self(Running {
-            shared: Arc::new(shared),
-            broadcast,
-            start: Arc::new(move |shared| driver::start(shared, &handler)),
-        })
+    pub(crate) fn new(Running { driver, .. }: &Running) -> Self {
+        Self(Running { driver: driver.clone(), _owner: Some(Arc::new(Owner(driver.clone()))) })
     }
 
     /// Every event of the loop, from `started` on.
@@ -74,7 +41,7 @@ impl Loop {
 
     /// Starts the loop's lanes in the background.
     pub fn start(self) -> Running {
-        (self.0.start)(&self.0.shared);
+        self.0.command(Command::Start);
         self.0
     }
 }
@@ -82,124 +49,93 @@ impl Loop {
 impl Running {
     /// The loop's events from now on.
     pub fn subscribe(&self) -> Events {
-        self.broadcast.subscribe()
+        self.driver.outlets().broadcast.subscribe()
+    }
+
+    /// What the loop is doing now, and why.
+    pub fn status(&self) -> Status {
+        Status::new(Now::read(), self.driver.snapshot(), self.driver.outlets().context.iterations.started())
     }
 
     /// Starts no more iterations, and waits for those that are running.
     pub async fn stop(&self) -> Ending {
-        self.drain(Moment::NEVER);
+        self.command(Command::Drain(Moment::NEVER));
         self.ended().await
     }
 
     /// Like [`stop`](Self::stop), but cuts off what still runs after `timeout`.
     pub async fn stop_within(&self, timeout: Duration) -> Ending {
-        self.drain(Moment::now() + timeout);
+        self.command(Command::Drain(Moment::now() + timeout));
         self.ended().await
     }
 
     /// Waits for the loop to end.
     pub async fn ended(&self) -> Ending {
-        let mut ending = self.shared.ending.subscribe();
+        let mut ending = self.driver.outlets().ending.subscribe();
         let ended = ending.wait_for(Option::is_some).await;
         ended.ok().and_then(|ending| ending.clone()).unwrap_or(Ending::Stopped)
     }
 
     /// Starts no more iterations on this host until [`resume`](Self::resume). Running ones finish.
     pub fn pause(&self) {
-        self.set_paused(true);
+        self.command(Command::SetPaused(true));
     }
 
     /// Ends a pause, and restarts the loop if it has given up.
     pub fn resume(&self) {
-        self.set_paused(false);
-        self.revive();
-    }
-
-    /// Restarts the loop if it has given up.
-    pub(crate) fn revive(&self) {
-        let gave_up = |ending: &mut Option<Ending>| {
-            ending.take_if(|ending| matches!(ending, Ending::GaveUp(_)) && self.shared.control.reopen()).is_some()
-        };
-        if self.shared.ending.send_if_modified(gave_up) {
-            (self.start)(&self.shared);
-        } else if self.has_given_up() && !self.is_draining() {
-            // Its other lanes are still finishing.
-            let this = self.clone();
-            self.shared.surroundings.runtime.spawn(async move {
-                this.ended().await;
-                this.revive();
-            });
-        }
+        self.command(Command::Resume);
     }
 
     /// Runs one iteration as soon as a lane and a slot are free, even during a wait or a pause.
     pub fn trigger(&self) {
-        self.shared.control.trigger();
+        self.command(Command::Trigger);
     }
 
     /// Where to report the loop's use of its database, for throttling.
     pub fn database(&self) -> &DatabaseLoad {
-        &self.shared.control.load
+        &self.driver.outlets().context.load
+    }
+
+    pub(crate) fn of<H: Handler>(driver: &Arc<Driver<H>>) -> Self {
+        Self { driver: driver.clone(), _owner: None }
+    }
+
+    pub(crate) fn command(&self, command: Command) {
+        self.driver.clone().command(command);
     }
 
     pub(crate) fn events(&self) -> &Emitter {
-        &self.shared.control.events
+        &self.driver.outlets().context.events
     }
 
-    pub(crate) fn settings(&self) -> Arc<LoopSettings> {
-        self.shared.control.orders().0.settings
+    pub(crate) fn has_ended(&self) -> bool {
+        self.driver.outlets().ending.borrow().is_some()
     }
 
-    pub(crate) fn ending(&self) -> Option<Ending> {
-        self.shared.ending.borrow().clone()
+    pub(crate) fn view(&self) -> View {
+        self.driver.snapshot().view
     }
 
-    pub(crate) fn set_paused(&self, paused: bool) {
-        if self.shared.control.orders().0.paused != paused {
-            self.shared.control.amend(|orders| orders.paused = paused);
-        }
+    /// The latest iterations over all lanes, oldest first.
+    pub(crate) fn recent(&self) -> Vec<RecentIteration> {
+        status::recent(Now::read(), &self.driver.snapshot().records)
     }
 
-    pub(crate) fn drain(&self, cutoff: Moment) {
-        self.shared.control.drain(cutoff);
+    /// Whether a handler is still running this long after it should have been stopped.
+    pub(crate) fn is_overdue_by(&self, margin: Duration) -> bool {
+        let now = Moment::now();
+        self.driver.snapshot().records.iter().any(|lane| lane.clock.is_called() && now > lane.clock.due() + margin)
     }
+}
 
-    /// Applies new settings from each lane's next iteration on.
-    pub(crate) fn reconfigure(&self, settings: Arc<LoopSettings>) {
-        self.shared.control.amend(|orders| {
-            orders.settings = settings;
-            if !orders.closed {
-                self.shared.fit_gate(orders);
-            }
-        });
+impl fmt::Debug for Running {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Running").field("name", &self.events().loop_name()).finish_non_exhaustive()
     }
+}
 
-    /// Completes as soon as the loop gives up or ends, which may be before its other lanes finish.
-    pub(crate) async fn winding_down(&self) {
-        let gave_up = async {
-            while let (orders, version) = self.shared.control.orders()
-                && orders.gave_up.is_none()
-            {
-                drop(orders);
-                self.shared.control.changed_since(version).await;
-            }
-        };
-        tokio::select! {
-            () = gave_up => {}
-            _ = self.ended() => {}
-        }
-    }
-
-    /// Completes when an ended loop is started again.
-    pub(crate) async fn restarted(&self) {
-        drop(self.shared.ending.subscribe().wait_for(Option::is_none).await);
-    }
-
-    pub(crate) fn is_draining(&self) -> bool {
-        self.shared.control.orders().0.draining
-    }
-
-    pub(crate) fn has_given_up(&self) -> bool {
-        self.shared.control.orders().0.gave_up.is_some()
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.clone().command(Command::Disown);
     }
 }

@@ -1,11 +1,14 @@
 //! The supervisor as a running iteration sees it.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use super::control::Control;
+use jiff::Timestamp;
+
+use super::context::LoopContext;
 use crate::clock::{AtomicMoment, Moment};
 use crate::event::{Emitter, EventKind};
 use crate::fleet::DatabaseLoad;
@@ -13,9 +16,10 @@ use crate::fleet::DatabaseLoad;
 /// One call of a handler: which it is, and its line to the supervisor.
 #[derive(Clone)]
 pub struct Iteration {
-    pub(crate) watch: Arc<Watch>,
+    pub(crate) clock: Arc<IterationClock>,
     pub(super) number: u64,
     pub(super) consecutive_failures: u32,
+    pub(super) scheduled_for: Option<Timestamp>,
 }
 
 impl Iteration {
@@ -26,7 +30,7 @@ impl Iteration {
 
     /// Which of the loop's lanes is calling, from 0.
     pub fn lane(&self) -> u32 {
-        self.watch.lane
+        self.clock.lane
     }
 
     /// How many iterations in a row have failed on this lane.
@@ -34,45 +38,56 @@ impl Iteration {
         self.consecutive_failures
     }
 
+    /// The time that its run is for, in a loop with a schedule.
+    pub fn scheduled_for(&self) -> Option<Timestamp> {
+        self.scheduled_for
+    }
+
     /// Reports progress, which restarts the watchdog's countdown.
     pub fn touch_watchdog(&self) {
         if self.is_current() {
-            self.watch.touch();
+            self.clock.touch();
         }
     }
 
     /// True once the host wants this iteration to finish early.
     pub fn stop_requested(&self) -> bool {
-        self.watch.stop_requested()
+        self.clock.stop_requested()
     }
 
     /// The time until the hard deadline or the end of a drain, if there is one.
     pub fn time_left(&self) -> Option<Duration> {
-        self.watch.time_left()
+        self.clock.time_left()
     }
 
     /// Should this iteration fail, waits at least this long before the next.
     pub fn retry_after(&self, wait: Duration) {
         if self.is_current() {
-            self.watch.retry_after(wait);
+            self.clock.retry_after(wait);
         }
     }
 
     /// Where to report the loop's use of its database, for throttling.
     pub fn database(&self) -> &DatabaseLoad {
-        self.watch.database()
+        self.clock.database()
     }
 
     /// A clone may outlive its iteration in a spawned task, and must not speak for a later one.
     fn is_current(&self) -> bool {
-        self.watch.iteration() == self.number
+        self.clock.iteration() == self.number
     }
 }
 
-/// The clocks of one lane's current iteration. Touching stores a value and resets no timer.
+impl fmt::Debug for Iteration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Iteration").field("number", &self.number).field("lane", &self.lane()).finish_non_exhaustive()
+    }
+}
+
+/// The deadlines of one lane's current iteration. Touching stores a value and resets no timer.
 #[repr(align(64))]
-pub struct Watch {
-    pub(super) control: Arc<Control>,
+pub struct IterationClock {
+    pub(super) context: Arc<LoopContext>,
     pub(super) lane: u32,
     iteration: AtomicU64,
     /// Zero between iterations.
@@ -81,16 +96,17 @@ pub struct Watch {
     pub(super) deadline: AtomicMoment,
     watchdog_nanos: AtomicU64,
     retry_after_millis: AtomicU64,
+    has_slot: AtomicBool,
     /// Whether the deadlines apply, which they do not to a commit.
     called: AtomicBool,
     /// A touch that has not been given a time yet.
     touched_lately: AtomicBool,
 }
 
-impl Watch {
-    pub(super) fn new(control: Arc<Control>, lane: u32) -> Self {
+impl IterationClock {
+    pub(super) fn new(context: Arc<LoopContext>, lane: u32) -> Self {
         Self {
-            control,
+            context,
             lane,
             iteration: AtomicU64::default(),
             started: AtomicMoment::default(),
@@ -98,17 +114,23 @@ impl Watch {
             deadline: AtomicMoment::default(),
             watchdog_nanos: AtomicU64::default(),
             retry_after_millis: AtomicU64::default(),
+            has_slot: AtomicBool::default(),
             called: AtomicBool::default(),
             touched_lately: AtomicBool::default(),
         }
     }
 
+    /// Sets what holds for all the iterations of one permit.
+    pub(super) fn configure(&self, watchdog: Duration, has_slot: bool) {
+        self.watchdog_nanos.store(watchdog.as_nanos().try_into().unwrap_or(0), Relaxed);
+        self.has_slot.store(has_slot, Relaxed);
+    }
+
     #[inline]
-    pub(super) fn begin(&self, iteration: u64, now: Moment, watchdog: Duration, max_time: Duration) {
+    pub(super) fn begin(&self, iteration: u64, now: Moment, max_time: Duration) {
         self.iteration.store(iteration, Relaxed);
         self.touched.set(now);
         self.deadline.set(now.limited_by(max_time));
-        self.watchdog_nanos.store(watchdog.as_nanos().try_into().unwrap_or(0), Relaxed);
         self.retry_after_millis.store(0, Relaxed);
         self.started.set(now);
         self.called.store(true, Relaxed);
@@ -143,7 +165,8 @@ impl Watch {
     /// The earliest time at which the iteration is stopped, unless it touches the watchdog first.
     #[inline]
     pub fn due(&self) -> Moment {
-        self.watchdog_due().min(self.deadline.get()).min(self.control.cutoff.get())
+        let slot = if self.has_slot.load(Relaxed) { self.context.slots_valid_until.get() } else { Moment::NEVER };
+        self.watchdog_due().min(self.deadline.get()).min(self.context.cutoff.get()).min(slot)
     }
 
     /// A touch by a guest. It yields within a tick, and the touch is timed then, which spares reading the clock.
@@ -169,11 +192,11 @@ impl Watch {
     }
 
     pub fn stop_requested(&self) -> bool {
-        self.control.stop_requested()
+        self.context.stop_requested()
     }
 
     pub fn time_left(&self) -> Option<Duration> {
-        let end = self.deadline.get().min(self.control.cutoff.get());
+        let end = self.deadline.get().min(self.context.cutoff.get());
         (end != Moment::NEVER).then(|| end.since(Moment::now()))
     }
 
@@ -183,11 +206,11 @@ impl Watch {
     }
 
     pub fn database(&self) -> &DatabaseLoad {
-        &self.control.load
+        &self.context.load
     }
 
     pub fn events(&self) -> &Emitter {
-        &self.control.events
+        &self.context.events
     }
 
     /// Reports an event of the current iteration.

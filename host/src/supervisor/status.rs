@@ -6,193 +6,223 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::handle::{Ending, Running};
-use super::record::{Activity, LaneRecord, PastFailure, RECENT, Tally};
-use crate::clock::Moment;
-use crate::fleet::{GateView, Hold};
+use super::driver::Snapshot;
+use super::record::{LaneRecord, RECENT, Tally};
+use crate::clock::{Moment, Now};
+use crate::config::OnGiveUp;
+use crate::event::milliseconds;
+use crate::fleet::{Hold, Throttle};
+use crate::lifecycle::{Ending, NextStart, PastFailure, View};
 use crate::outcome::Reason;
 use crate::text::Rounded;
 
-#[derive(Debug, Serialize)]
+/// A loop at one instant. It serialises as the API gives it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Status {
+    /// The loop's name.
     pub name: String,
-    pub state: State,
+    /// What it is doing.
+    pub state: LoopState,
     /// The state in a sentence.
     pub detail: String,
+    /// It has not given up, and its latest iteration did not fail.
     pub healthy: bool,
+    /// Whether it is paused, which lets running iterations finish.
     pub paused: bool,
+    /// It has given up, and goes on trying.
+    pub retrying: bool,
+    /// How many lanes it has.
     pub lanes: u32,
+    /// Lanes in an iteration.
     pub running: u32,
+    /// Lanes that wait for a slot.
     pub deferred: u32,
+    /// Iterations started in this process.
     pub iterations: u64,
+    /// Those of them that failed.
     pub failures: u64,
+    /// Failures in a row on the worst lane.
     pub consecutive_failures: u32,
+    /// When an iteration last succeeded.
     pub last_success: Option<Timestamp>,
+    /// The last failure, even if successes have followed.
     pub last_failure: Option<Arc<PastFailure>>,
+    /// When its next iteration is due, while it is waiting for that.
     pub waiting_until: Option<Timestamp>,
     /// The running iteration that started first.
-    pub current: Option<Current>,
-    pub max_iteration_time_ms: f64,
-    pub throttle: Option<GateView>,
+    pub current: Option<CurrentIteration>,
+    /// The setting of this name.
+    #[serde(rename = "max_iteration_time_ms", serialize_with = "milliseconds")]
+    pub max_iteration_time: Duration,
+    /// Its limit, if it takes slots.
+    pub throttle: Option<Throttle>,
+    /// The digest of its plugin.
+    pub digest: Option<String>,
     #[serde(skip)]
-    pub tally: Tally,
+    pub(crate) tally: Tally,
 }
 
+/// What a loop is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum State {
+#[non_exhaustive]
+pub enum LoopState {
+    /// An iteration runs, or is about to.
     Running,
+    /// It waits for a time.
     Waiting,
+    /// It waits for the fleet.
     Deferred,
+    /// Another host runs this singleton.
     StandingBy,
+    /// It starts nothing until it is resumed.
     Paused,
+    /// It has ended without giving up.
     Finished,
+    /// It has given up, and has neither been resumed from a stop nor succeeded since.
     GaveUp,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Current {
+/// An iteration that is running.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CurrentIteration {
+    /// Its number.
     pub iteration: u64,
+    /// Its lane.
     pub lane: u32,
-    #[serde(rename = "running_ms", serialize_with = "crate::event::milliseconds")]
+    /// How long it has run.
+    #[serde(rename = "running_ms", serialize_with = "milliseconds")]
     pub running: Duration,
-    #[serde(rename = "since_touch_ms", serialize_with = "crate::event::milliseconds")]
+    /// How long ago it started or last touched the watchdog.
+    #[serde(rename = "since_touch_ms", serialize_with = "milliseconds")]
     pub since_touch: Duration,
-    #[serde(rename = "watchdog_ms", serialize_with = "crate::event::milliseconds")]
+    /// How long it may go without a touch. Zero is off.
+    #[serde(rename = "watchdog_ms", serialize_with = "milliseconds")]
     pub watchdog: Duration,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Recent {
+pub struct RecentIteration {
     pub ended: Option<Timestamp>,
     pub duration_ms: f32,
     pub outcome: &'static str,
 }
 
-impl Running {
-    pub(crate) fn status(&self) -> Status {
-        let (orders, _) = self.shared.control.orders();
-        let mut lanes = Census::default();
-        self.shared.lanes.lock().iter().for_each(|lane| lanes.count(lane));
-        let throttle = orders.gate.as_ref().map(|gate| gate.view());
-        let (state, detail) = match (&orders.gave_up, self.ending()) {
-            (Some(why), _) => (State::GaveUp, why.to_string()),
-            (None, Some(Ending::Finished)) => (State::Finished, "its work is done".into()),
-            (None, Some(Ending::LastFailed(_))) => (State::Finished, "reached max-iterations with a failure".into()),
-            (None, Some(_)) => (State::Finished, "drained".into()),
-            (None, None) => lanes.describe(orders.paused, throttle.as_ref()),
+impl Status {
+    pub(super) fn new(now: Now, Snapshot { view, settings, digest, records }: Snapshot, iterations: u64) -> Self {
+        let mut tally = Tally::default();
+        records.iter().for_each(|record| tally.add(&record.history.lock().tally));
+        let running: Vec<_> = records.iter().filter_map(|record| current_iteration(now.moment, record)).collect();
+        let current = running.iter().max_by_key(|iteration| iteration.running).cloned();
+        let next_start = view.next_start.map(|next| match next {
+            NextStart::AfterWait(moment) => now.wall_at(moment).unwrap_or(Timestamp::MAX),
+            NextStart::Scheduled(time) => time,
+        });
+
+        let (activity, doing) = describe(now.wall, &view, current.as_ref(), next_start);
+        let retrying = view.gave_up.as_ref().is_some_and(|gave_up| gave_up.action == OnGiveUp::Restart);
+        let (state, detail) = match &view.gave_up {
+            Some(gave_up) if retrying && activity == LoopState::Paused => {
+                (LoopState::GaveUp, format!("{}; it is paused", gave_up.why))
+            }
+            Some(gave_up) if retrying => (LoopState::GaveUp, format!("{}; it goes on trying", gave_up.why)),
+            Some(gave_up) => (LoopState::GaveUp, gave_up.why.clone()),
+            None => (activity, doing),
         };
-        Status {
-            name: orders.settings.name.clone(),
+        Self {
+            name: settings.name.clone(),
             state,
             detail,
-            healthy: state != State::GaveUp && !self.shared.last.latest_failed(),
-            paused: orders.paused,
-            lanes: orders.settings.lanes(),
-            running: lanes.running,
-            deferred: lanes.deferred,
-            iterations: self.shared.control.iterations(),
-            failures: lanes.tally.failures.iter().sum(),
-            consecutive_failures: lanes.tally.failures_in_a_row,
-            last_success: lanes.tally.last_success.and_then(Moment::on_wall_clock),
-            last_failure: self.shared.last.failure(),
-            waiting_until: lanes.waiting_until.filter(|_| state == State::Waiting),
-            current: lanes.oldest,
-            max_iteration_time_ms: orders.settings.max_iteration_time.as_secs_f64() * 1e3,
-            throttle,
-            tally: lanes.tally,
+            healthy: view.gave_up.is_none() && !view.latest_failed,
+            paused: view.paused,
+            retrying,
+            lanes: settings.lanes(),
+            running: running.len() as u32,
+            deferred: view.deferred,
+            iterations,
+            failures: tally.failures.iter().sum(),
+            consecutive_failures: view.consecutive_failures,
+            last_success: tally.last_success.and_then(|moment| now.wall_at(moment)),
+            last_failure: view.last_failure,
+            waiting_until: next_start.filter(|_| activity == LoopState::Waiting),
+            current,
+            max_iteration_time: settings.max_iteration_time,
+            throttle: view.throttle,
+            digest,
+            tally,
         }
     }
-
-    /// The latest iterations over all lanes, oldest first.
-    pub(crate) fn recent(&self) -> Vec<Recent> {
-        let mut all = Vec::new();
-        self.shared.lanes.lock().iter().for_each(|lane| all.extend(lane.history.lock().recent.iter().copied()));
-        all.sort_by_key(|past| past.end);
-        let latest = all.drain(all.len().saturating_sub(RECENT)..).map(|past| Recent {
-            ended: past.end.on_wall_clock(),
-            duration_ms: past.seconds * 1e3,
-            outcome: past.failure.map_or("success", Reason::as_str),
-        });
-        latest.collect()
-    }
-
-    /// Whether a handler is still running this long after it should have been stopped.
-    pub(crate) fn is_overdue_by(&self, margin: Duration) -> bool {
-        let now = Moment::now();
-        self.shared.lanes.lock().iter().any(|lane| lane.watch.is_called() && now > lane.watch.due() + margin)
-    }
 }
 
-#[derive(Default)]
-struct Census {
-    tally: Tally,
-    running: u32,
-    deferred: u32,
-    oldest: Option<Current>,
-    waiting_until: Option<Timestamp>,
+pub fn recent(now: Now, records: &[Arc<LaneRecord>]) -> Vec<RecentIteration> {
+    let mut all = Vec::new();
+    records.iter().for_each(|record| all.extend(record.history.lock().recent.iter().copied()));
+    all.sort_by_key(|past| past.end);
+    let latest = all.drain(all.len().saturating_sub(RECENT)..).map(|past| RecentIteration {
+        ended: now.wall_at(past.end),
+        duration_ms: past.seconds * 1e3,
+        outcome: past.failure.map_or("success", Reason::as_str),
+    });
+    latest.collect()
 }
 
-impl Census {
-    fn count(&mut self, lane: &LaneRecord) {
-        let (history, watch, now) = (lane.history.lock(), &lane.watch, Moment::now());
-        self.tally.add(&history.tally);
-        let started = watch.started.get();
-        let until = match history.activity {
-            _ if started != Moment::ZERO => {
-                self.running += 1;
-                let running = now.since(started);
-                if self.oldest.as_ref().is_none_or(|oldest| running > oldest.running) {
-                    let since_touch = now.since(watch.touched.get());
-                    self.oldest = Some(Current {
-                        iteration: watch.iteration(),
-                        lane: watch.lane,
-                        running,
-                        since_touch,
-                        watchdog: watch.watchdog(),
-                    });
-                }
-                None
-            }
-            Activity::Waiting(until) if until > now => until.on_wall_clock().or(Some(Timestamp::MAX)),
-            Activity::Scheduled(until) => until.or(Some(Timestamp::MAX)),
-            Activity::Deferred => {
-                self.deferred += 1;
-                None
-            }
-            Activity::Waiting(_) | Activity::Busy | Activity::Paused | Activity::Ended => None,
+fn current_iteration(now: Moment, LaneRecord { clock, .. }: &LaneRecord) -> Option<CurrentIteration> {
+    let started = Some(clock.started.get()).filter(|started| *started != Moment::ZERO)?;
+    Some(CurrentIteration {
+        iteration: clock.iteration(),
+        lane: clock.lane,
+        running: now.since(started),
+        since_touch: now.since(clock.touched.get()),
+        watchdog: clock.watchdog(),
+    })
+}
+
+/// What the loop is doing, whether or not it has given up.
+fn describe(
+    now: Timestamp,
+    view: &View,
+    current: Option<&CurrentIteration>,
+    next_start: Option<Timestamp>,
+) -> (LoopState, String) {
+    if let Some(ending) = &view.ending {
+        let why = match ending {
+            Ending::Finished => "its work is done",
+            Ending::LastFailed(_) => "reached max-iterations with a failure",
+            _ => "drained",
         };
-        self.waiting_until = self.waiting_until.into_iter().chain(until).min();
+        return (LoopState::Finished, why.into());
     }
-
-    fn describe(&self, paused: bool, gate: Option<&GateView>) -> (State, String) {
-        if let Some(current) = self.oldest.as_ref() {
-            let (running, touched) = (Rounded(current.running), Rounded(current.since_touch));
-            let touch = if current.since_touch < current.running {
-                format!("last touched {touched} ago")
-            } else {
-                "not touched yet".into()
+    if let Some(current) = current {
+        let touch = if current.since_touch < current.running {
+            format!("last touched {} ago", Rounded(current.since_touch))
+        } else {
+            "not touched yet".into()
+        };
+        return (
+            LoopState::Running,
+            format!("iteration {} for {}, {touch}", current.iteration, Rounded(current.running)),
+        );
+    }
+    let (limit, hold) = view.throttle.as_ref().map_or((0, None), |throttle| (throttle.limit, throttle.held_back));
+    match (hold, next_start) {
+        _ if view.paused => (LoopState::Paused, "until it is resumed".into()),
+        (Some(Hold::StandingBy), _) => (LoopState::StandingBy, "another host runs this singleton".into()),
+        _ if view.deferred > 0 => {
+            let why = match hold {
+                Some(Hold::BudgetSpent) => "db-time-budget is spent until the next window".into(),
+                Some(Hold::RedisAway) => "Redis cannot be reached".into(),
+                Some(Hold::RedisNew) => "Redis is new to this loop, so nothing is granted for one lease".into(),
+                _ => format!("for a slot under the limit of {limit}"),
             };
-            return (State::Running, format!("iteration {} for {running}, {touch}", current.iteration));
+            (LoopState::Deferred, why)
         }
-        match (gate.and_then(|gate| gate.held_back), self.waiting_until) {
-            _ if paused => (State::Paused, "until it is resumed".into()),
-            (Some(Hold::StandingBy), _) => (State::StandingBy, "another host runs this singleton".into()),
-            (hold, _) if self.deferred > 0 => (
-                State::Deferred,
-                match hold {
-                    Some(Hold::BudgetSpent) => "db-time-budget is spent until the next window".into(),
-                    Some(Hold::RedisAway) => "Redis cannot be reached".into(),
-                    Some(Hold::RedisNew) => "Redis is new to this loop, so nothing is granted for one lease".into(),
-                    _ => format!("for a slot under the limit of {}", gate.map_or(0, |gate| gate.limit)),
-                },
-            ),
-            (_, Some(until)) => {
-                let left = Rounded(until.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-                let why = if self.tally.failures_in_a_row > 0 { ", after a failure" } else { "" };
-                (State::Waiting, format!("until {until:.0} (in {left}){why}"))
-            }
-            (_, None) => (State::Running, "between iterations".into()),
+        (_, Some(until)) => {
+            let left = Rounded(until.duration_since(now).try_into().unwrap_or_default());
+            let why = if view.consecutive_failures > 0 { ", after a failure" } else { "" };
+            (LoopState::Waiting, format!("until {until:.0} (in {left}){why}"))
         }
+        (_, None) => (LoopState::Running, "between iterations".into()),
     }
 }

@@ -16,7 +16,7 @@ use self::download::Downloads;
 use super::Grants;
 use super::scope::Scope;
 use crate::event::EventKind;
-use crate::supervisor::Watch;
+use crate::supervisor::IterationClock;
 
 /// Below the keep-alive limits of most servers and load balancers.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,14 +31,14 @@ pub struct Clients(Mutex<Vec<(Option<Duration>, Client)>>);
 
 pub struct Sender {
     grants: Arc<Grants>,
-    watch: Arc<Watch>,
+    clock: Arc<IterationClock>,
     /// What the current iteration has open.
     open: Option<(Scope, Downloads)>,
 }
 
 impl Sender {
-    pub fn new(grants: Arc<Grants>, watch: Arc<Watch>) -> Self {
-        Self { grants, watch, open: None }
+    pub fn new(grants: Arc<Grants>, clock: Arc<IterationClock>) -> Self {
+        Self { grants, clock, open: None }
     }
 
     #[inline]
@@ -59,7 +59,7 @@ impl Sender {
         let url: Url = uri.to_string().parse().map_err(|_| Error::HttpRequestUriInvalid)?;
         if !self.grants.settings.allow_http.iter().any(|origin| origin.allows(&url)) {
             let origin = url.origin().ascii_serialization();
-            self.grants.deny(&self.watch, format!("denied a request to {origin}; allow it with --allow-http {origin}"));
+            self.grants.deny(&self.clock, format!("denied a request to {origin}; allow it with --allow-http {origin}"));
             return Err(Error::HttpRequestDenied);
         }
         Ok(url)
@@ -81,7 +81,7 @@ impl WasiHttpHooks for Sender {
         let (scope, downloads) = self.open.get_or_insert_default().clone();
         let exchange = Exchange {
             grants: self.grants.clone(),
-            watch: self.watch.clone(),
+            clock: self.clock.clone(),
             scope: scope.clone(),
             downloads,
             options: options.unwrap_or_default(),
@@ -95,7 +95,7 @@ impl WasiHttpHooks for Sender {
 
 struct Exchange {
     grants: Arc<Grants>,
-    watch: Arc<Watch>,
+    clock: Arc<IterationClock>,
     scope: Scope,
     downloads: Downloads,
     options: RequestOptions,
@@ -134,7 +134,7 @@ impl Exchange {
             let (error, advice) = error::translate(cause);
             if let Some(advice) = advice {
                 self.grants.complain(
-                    &self.watch,
+                    &self.clock,
                     format!("a request to {} failed: {advice}", origin.ascii_serialization()),
                     EventKind::warning,
                 );

@@ -84,10 +84,10 @@ impl Sandbox {
 
     fn session(&mut self) -> Option<&Session> {
         let Some(pool) = &self.grants.postgres else {
-            self.grants.deny(&self.watch, "denied a Postgres query; allow it with --postgres URL".into());
+            self.grants.deny(&self.clock, "denied a Postgres query; allow it with --postgres URL".into());
             return None;
         };
-        Some(self.postgres.get_or_insert_with(|| Box::new(Session::new(pool.clone(), self.watch.database().clone()))))
+        Some(self.postgres.get_or_insert_with(|| Box::new(Session::new(pool.clone(), self.clock.database().clone()))))
     }
 
     fn start(

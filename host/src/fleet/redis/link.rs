@@ -22,8 +22,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Link {
     pub namespace: String,
-    pub lease: Duration,
-    /// Where Redis names the gate that has news.
+    lease: Duration,
+    /// Where Redis names the member that has news.
     pub wake_channel: String,
     pub paused: watch::Sender<BTreeSet<String>>,
     /// Set once the first attempt to connect is over.
@@ -31,7 +31,7 @@ pub struct Link {
     url: Secret,
     events: Emitter,
     current: Mutex<Option<Current>>,
-    gates: Mutex<HashMap<String, Arc<Notify>>>,
+    members: Mutex<HashMap<String, Arc<Notify>>>,
     /// Keeps an older list of pauses from replacing a newer one.
     exchanging_pauses: tokio::sync::Mutex<()>,
 }
@@ -47,28 +47,32 @@ impl Link {
         Self {
             namespace: host.namespace.clone(),
             lease: host.lease,
-            wake_channel: format!("{}:wake:{}", host.namespace, crate::digest::random_hex::<8>()),
+            wake_channel: format!(
+                "{}:wake:{}",
+                host.namespace,
+                hex::encode(crate::digest::unique_number().to_be_bytes())
+            ),
             paused: watch::Sender::default(),
             tried: CancellationToken::new(),
             url,
             events,
             current: Mutex::default(),
-            gates: Mutex::default(),
+            members: Mutex::default(),
             exchanging_pauses: tokio::sync::Mutex::default(),
         }
     }
 
-    pub fn renewal_period(&self) -> Duration {
+    fn renewal_period(&self) -> Duration {
         self.lease / 4
     }
 
-    /// Wakes a gate when Redis has news for it, and whenever the connection is new.
-    pub fn register(&self, id: &str, wake: Arc<Notify>) {
-        self.gates.lock().insert(id.to_owned(), wake);
+    /// Wakes a member when Redis has news for it, and whenever the connection is new.
+    pub fn register(&self, id: String, wake: Arc<Notify>) {
+        self.members.lock().insert(id, wake);
     }
 
     pub fn unregister(&self, id: &str) {
-        self.gates.lock().remove(id);
+        self.members.lock().remove(id);
     }
 
     /// Runs a script, or fails at once while there is no connection. Any failure gets the connection replaced.
@@ -135,7 +139,7 @@ impl Link {
         *self.current.lock() = Some(Current { connection, trouble });
         self.exchange_pauses(None).await?;
         self.tried.cancel();
-        self.gates.lock().values().for_each(|wake| wake.notify_one());
+        self.members.lock().values().for_each(|wake| wake.notify_one());
 
         let pauses_changed = Notify::new();
         let listen = async {
@@ -145,7 +149,7 @@ impl Link {
                         pauses_changed.notify_one()
                     }
                     (PushKind::Message, [_, Value::BulkString(id)]) => self
-                        .gates
+                        .members
                         .lock()
                         .get(&*String::from_utf8_lossy(id))
                         .into_iter()

@@ -1,23 +1,18 @@
-//! A fleet of the hosts that share a Redis.
-//!
-//! For each loop a host holds one leased session, and exchanges running totals with `sync.lua`,
-//! which keeps the queue and grants slots. Totals make every exchange safe to repeat.
+//! A fleet of the hosts that share a Redis, where `sync.lua` keeps each loop's ledger.
 
 mod address;
-mod exchange;
-mod gate;
 mod link;
+mod script;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
-use self::gate::RedisGate;
 use self::link::Link;
-use super::{Fleet, Gate, Member, Terms};
+use super::{Answer, Fleet, MemberId, Report, SharedLedger};
 use crate::background::Background;
 use crate::config::{HostSettings, Secret};
 use crate::event::Emitter;
@@ -25,37 +20,71 @@ use crate::event::Emitter;
 /// How long loops that do not need Redis wait at the start to learn whether they are paused.
 const FIRST_CONTACT: Duration = Duration::from_millis(500);
 
-pub struct Redis {
+pub struct RedisFleet {
     link: Arc<Link>,
     background: Background,
+    connecting: Once,
+}
+
+struct RedisLedger {
+    link: Arc<Link>,
+    loop_name: String,
+    member: MemberId,
+    news: Arc<Notify>,
 }
 
 pub fn validate_url(url: &Secret) -> anyhow::Result<()> {
     address::Address::parse(&url.reveal()).map(drop)
 }
 
-impl Redis {
+impl RedisFleet {
     pub fn new(url: Secret, host: &HostSettings, events: Emitter, background: Background) -> Self {
-        let link = Arc::new(Link::new(url, host, events));
-        background.service(link.clone().maintain());
-        Self { link, background }
+        Self { link: Arc::new(Link::new(url, host, events)), background, connecting: Once::new() }
+    }
+
+    /// It connects at first use, which leaves an embedding program time to choose its TLS provider.
+    fn link(&self) -> &Arc<Link> {
+        self.connecting.call_once(|| self.background.spawn(self.link.clone().maintain()));
+        &self.link
     }
 }
 
 #[async_trait]
-impl Fleet for Redis {
-    fn join(&self, member: Member, terms: Terms) -> Arc<dyn Gate> {
-        let gate = Arc::new(RedisGate::new(self.link.clone(), member, terms));
-        self.background.errand(gate.clone().keep_in_step());
-        gate
+impl Fleet for RedisFleet {
+    fn ledger(&self, loop_name: &str, member: MemberId) -> Option<Box<dyn SharedLedger>> {
+        let (link, news) = (self.link().clone(), Arc::<Notify>::default());
+        link.register(member.to_string(), news.clone());
+        Some(Box::new(RedisLedger { link, loop_name: loop_name.to_owned(), member, news }))
     }
 
     async fn pauses(&self) -> watch::Receiver<BTreeSet<String>> {
-        let _too_slow = tokio::time::timeout(FIRST_CONTACT, self.link.tried.cancelled()).await;
+        let _too_slow = tokio::time::timeout(FIRST_CONTACT, self.link().tried.cancelled()).await;
         self.link.paused.subscribe()
     }
 
     async fn set_paused(&self, name: &str, paused: bool) -> anyhow::Result<()> {
-        self.link.exchange_pauses(Some((name, paused))).await
+        self.link().exchange_pauses(Some((name, paused))).await
+    }
+}
+
+#[async_trait]
+impl SharedLedger for RedisLedger {
+    async fn exchange(&self, report: &Report) -> Answer {
+        let exchange = async {
+            let call = script::call(&self.link.namespace, &self.loop_name, &self.link.wake_channel, report)?;
+            anyhow::Ok(script::answer(&self.link.invoke::<String>(&call).await?)?)
+        };
+        // The link logs what is wrong, once for all loops.
+        exchange.await.unwrap_or(Answer::Unreachable)
+    }
+
+    async fn news(&self) {
+        self.news.notified().await;
+    }
+}
+
+impl Drop for RedisLedger {
+    fn drop(&mut self) {
+        self.link.unregister(&self.member.to_string());
     }
 }

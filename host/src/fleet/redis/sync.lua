@@ -1,4 +1,4 @@
--- One host's exchange with the fleet about one loop. exchange.rs describes the report and the reply.
+-- One exchange with a loop's ledger, by the rules of ledger.rs. script.rs spells the report and the reply.
 -- Times are milliseconds on this server's clock.
 local loop_key, hosts_key, expiry_key, queue_key, claims_key = unpack(KEYS)
 local report = cjson.decode(ARGV[1])
@@ -176,7 +176,7 @@ if terms_changed then agree_terms() end
 local reply = {}
 if caller then
   throttle(reply)
-  loop.leader = loop.terms.singleton and (loop.leader or report.id) or nil
+  loop.leader = loop.terms.singleton and (loop.leader or loop.runner or report.id) or nil
   local standing_by = loop.terms.singleton and loop.leader ~= report.id
   if loop.runner == report.id and loop.run ~= report.run then loop.runner = nil end
   if report.run and now >= loop.opens then reply.claimed = claim(standing_by) end

@@ -13,13 +13,9 @@ const HOST_FILES: u64 = 32;
 const SPACE_PER_LANE: u64 = 20 << 20;
 const HOST_SPACE: u64 = 512 << 20;
 
-pub fn lanes(loops: &[LoopConfig]) -> u32 {
-    loops.iter().fold(0, |sum, one| sum.saturating_add(one.settings.lanes()))
-}
-
 /// Refuses loops that could not all run at once, rather than let them fail later.
 pub fn check(loops: &[LoopConfig]) -> anyhow::Result<()> {
-    let lanes = u64::from(lanes(loops));
+    let lanes = u64::from(LoopConfig::total_lanes(loops));
     let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count")
         .ok()
         .and_then(|text| text.trim().parse().ok())

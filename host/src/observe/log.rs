@@ -3,8 +3,6 @@
 //! While the reader keeps reading, a loop that has filled its own share of the buffer waits, and nothing is lost.
 //! Once the reader has taken nothing for a second, records that do not fit are dropped and counted instead.
 
-pub mod format;
-
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +15,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::io::Errno;
 use tokio::sync::Notify;
 
-use self::format::Style;
+use super::format::Style;
 use crate::clock::Moment;
 use crate::config::LogFormat;
 use crate::event::{Event, EventKind, Level, Sink};
@@ -142,7 +140,8 @@ impl Log {
             self.batch.fetch_add(1, Relaxed);
             self.written.notify_waiters();
             for chunk in batch.chunks(most) {
-                (state.progress, state.stalled) = (Some(Moment::now()), false);
+                state.progress = Some(Moment::now());
+                state.stalled = false;
                 MutexGuard::unlocked(&mut state, || write_all(chunk));
             }
         }

@@ -1,0 +1,26 @@
+//! Answers that several endpoints give.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+pub struct Refusal(pub StatusCode, pub String);
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({ "error": self.1 }))).into_response()
+    }
+}
+
+/// Builds an answer that grows with the number of loops, away from the thread that renews leases and answers probes.
+pub async fn off_thread<R: IntoResponse>(build: impl FnOnce() -> R + Send + 'static) -> Response {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let turn = TURN.acquire().await;
+    let built = tokio::task::spawn_blocking(move || {
+        let _until_it_is_built = turn;
+        build().into_response()
+    });
+    built.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}

@@ -1,0 +1,53 @@
+//! Loops whose handlers are plugins: making one, and giving it a new version.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::prepare::{Compilations, LoopRequest, Prepared};
+use super::{Host, sampler};
+use crate::config::{LoopConfig, LoopSettings, Source};
+use crate::error::Error;
+use crate::event::Sink;
+use crate::observe::Tail;
+use crate::plugin::Haste;
+use crate::registry::{PluginLoop, RegisteredLoop};
+use crate::supervisor::Loop;
+
+impl Host {
+    /// A loop whose handler is the plugin at a path or an `oci://` reference.
+    pub async fn plugin(&self, source: impl AsRef<Path>, settings: LoopSettings) -> Result<Loop, Error> {
+        Error::refuse(settings.problems())?;
+        let shown = source.as_ref().display();
+        let source = Source::from_argument(source.as_ref()).map_err(|problem| Error::plugin(&shown, problem))?;
+        let (lanes, request) = (settings.lanes(), LoopRequest::new(LoopConfig { source, settings }));
+        let prepared = self.preparer.prepare(vec![request], lanes, Haste::Normal, &mut Compilations::default()).await;
+        let prepared = prepared.into_iter().next().unwrap_or_else(|| Err(Error::plugin(shown, "it was not loaded")))?;
+        Ok(Loop::new(&self.register_plugin(prepared)?.running))
+    }
+
+    pub(super) fn register_plugin(&self, Prepared { source, plugin }: Prepared) -> Result<Arc<RegisteredLoop>, Error> {
+        let (grants, tail) = (plugin.grants.clone(), Arc::<Tail>::default());
+        let sink = self.settings().listen.map(|_| tail.clone() as Arc<dyn Sink>);
+        let registered = self.register(plugin, grants.trust.clone(), sink, |registered, driver| RegisteredLoop {
+            plugin: Some(PluginLoop { driver, source: source.into(), tail }),
+            ..registered
+        })?;
+        sampler::start(&self.context, &grants, &registered.running);
+        Ok(registered)
+    }
+
+    /// Puts a version in force, and says whether it differs from the one before.
+    pub(super) fn deploy(&self, registered: &RegisteredLoop, Prepared { source, plugin }: Prepared) -> bool {
+        let Some(plugin_loop) = &registered.plugin else { return false };
+        let old = plugin_loop.driver.handler();
+        let has_new_grants = !Arc::ptr_eq(&old.grants, &plugin.grants);
+        if has_new_grants {
+            registered.heartbeat.configure(&plugin.grants.settings, plugin.grants.trust.clone());
+            sampler::start(&self.context, &plugin.grants, &registered.running);
+        }
+        let differs = has_new_grants || old.code.digest != plugin.code.digest;
+        *plugin_loop.source.write() = source;
+        plugin_loop.driver.deploy(plugin);
+        differs
+    }
+}

@@ -1,0 +1,87 @@
+//! The host's own folders, which no grant may reach.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::grants::Grants;
+use crate::config::HostSettings;
+use crate::error::Error;
+
+/// `data-dir` is made only when it is needed, so a grant may cover its place until then. Whichever comes second, the
+/// grant or the need, is refused.
+pub struct PrivateFolders {
+    host: Arc<HostSettings>,
+    data_dir: Mutex<DataDirUse>,
+}
+
+#[derive(Default)]
+struct DataDirUse {
+    holds_state: bool,
+    covered_by: Vec<Weak<Grants>>,
+}
+
+impl PrivateFolders {
+    pub fn new(host: Arc<HostSettings>) -> Self {
+        Self { host, data_dir: Mutex::default() }
+    }
+
+    pub fn check(&self, grants: &Arc<Grants>) -> Result<(), Error> {
+        let refuse = |problem| Err(Error::Setting { key: "dir", problem });
+        if let Some(problem) = self.host.cache_path().and_then(|folder| overlap(grants, "cache-dir", &folder)) {
+            return refuse(problem);
+        }
+        let folder = self.host.data_path();
+        let Some(problem) = overlap(grants, "data-dir", &folder) else { return Ok(()) };
+        let is_in_use = self.host.listen.is_some() || folder.exists();
+        let mut data_dir = self.data_dir.lock();
+        if is_in_use || data_dir.holds_state {
+            return refuse(problem);
+        }
+        if data_dir.covered_by.len().is_power_of_two() {
+            data_dir.covered_by.retain(|grants| grants.strong_count() > 0);
+        }
+        data_dir.covered_by.push(Arc::downgrade(grants));
+        Ok(())
+    }
+
+    /// Keeps `data-dir` for local state from now on, unless a loop can reach it.
+    pub fn reserve_for_state(&self) -> Result<(), String> {
+        let mut data_dir = self.data_dir.lock();
+        let covering = data_dir.covered_by.iter().find_map(Weak::upgrade).filter(|_| self.host.has_local_state());
+        let Some(grants) = covering else {
+            data_dir.holds_state = self.host.has_local_state();
+            return Ok(());
+        };
+        drop(data_dir);
+        let problem = overlap(&grants, "data-dir", &self.host.data_path()).unwrap_or_default();
+        Err(format!("the loop {}: dir: {problem}", grants.settings.name))
+    }
+}
+
+fn overlap(grants: &Grants, setting: &str, folder: &Path) -> Option<String> {
+    grants.folders().next()?;
+    let folder = real_path(folder);
+    let granted = grants.folders().find(|granted| folder.starts_with(granted) || granted.starts_with(&folder))?;
+    Some(format!(
+        "{} overlaps {setting} ({}), which no plugin may reach; grant a narrower folder, or set {setting} elsewhere",
+        granted.display(),
+        folder.display()
+    ))
+}
+
+/// Resolves links as far as the path exists.
+fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let mut real = PathBuf::new();
+    for part in path.components() {
+        if part == std::path::Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(part);
+            real = real.canonicalize().unwrap_or(real);
+        }
+    }
+    real
+}

@@ -1,0 +1,104 @@
+//! What a member and a loop's ledger say to each other. Counts are totals since the session opened, which makes every
+//! exchange safe to repeat.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::load::Totals;
+use super::terms::Terms;
+use crate::policy::throttle::{Change, Standing};
+
+/// One host's copy of a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MemberId(pub u64);
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub member: MemberId,
+    pub session: u64,
+    pub sequence: u64,
+    /// Only a session that has never been answered may be created, so a lapsed one is never revived.
+    pub opening: bool,
+    pub leaving: bool,
+    pub lease: Duration,
+    pub terms: Terms,
+    /// Slots granted so far, plus lanes waiting.
+    pub wanted: u64,
+    pub released: u64,
+    pub load: Totals,
+    /// The time of the run that the member has or wants.
+    pub run: Option<Timestamp>,
+    pub step: Option<LimitStep>,
+}
+
+/// What came of sending a report.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Reply(Reply),
+    /// The session has lapsed, or has left.
+    NoSession,
+    /// The report may or may not have arrived.
+    Unreachable,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    pub granted: u64,
+    pub limit: u32,
+    pub maximum: u32,
+    pub hold: Option<Hold>,
+    /// How long until something changes with time alone.
+    pub news_in: Duration,
+    /// Whether the run is the member's, once that is decided.
+    pub claimed: Option<bool>,
+    /// The report's step was made.
+    pub stepped: bool,
+    /// The first member to report after a window's end is handed its totals.
+    pub ended: Option<EndedWindow>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct EndedWindow {
+    pub number: u64,
+    pub terms: Terms,
+    pub load: Totals,
+}
+
+/// The change of limit that follows from one window.
+#[derive(Clone, Copy, Debug)]
+pub struct LimitStep {
+    pub window: u64,
+    pub change: Change,
+}
+
+/// Why a host is granted nothing for now, apart from the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Hold {
+    /// Another host runs this singleton.
+    StandingBy,
+    /// The limit is 1, and `db-time-budget` is spent until the next window.
+    BudgetSpent,
+    /// Redis cannot be reached.
+    RedisAway,
+    /// Redis is new to the loop, so slots from before may be in use for one more lease.
+    RedisNew,
+}
+
+impl Reply {
+    pub fn step(&self) -> Option<LimitStep> {
+        let EndedWindow { number, terms, load } = self.ended?;
+        let standing = Standing { limit: self.limit, maximum: self.maximum, lanes: terms.lanes };
+        Some(LimitStep { window: number, change: terms.budgets.step(standing, load.into())? })
+    }
+}
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}

@@ -1,0 +1,240 @@
+//! The fleet's rules for one loop: who has slots, who is next, who leads and who makes a run. It is given the time.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use jiff::Timestamp;
+
+use super::exchange::{Answer, EndedWindow, Hold, MemberId, Reply, Report};
+use super::load::Totals;
+use super::terms::Terms;
+use crate::clock::Moment;
+
+const CLAIMS_KEPT: usize = 1000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    /// Nothing is granted before this.
+    opens: Moment,
+    accounts: BTreeMap<MemberId, Account>,
+    /// One entry for each waiting lane, in order of arrival.
+    queue: VecDeque<MemberId>,
+    /// What the live members' terms come to.
+    terms: Option<Terms>,
+    limit: u32,
+    held: u64,
+    window: Window,
+    leader: Option<MemberId>,
+    runner: Option<(MemberId, Timestamp)>,
+    claims: VecDeque<Timestamp>,
+    have_news: BTreeSet<MemberId>,
+}
+
+/// A member's session, as of its last report.
+#[derive(Clone, Debug)]
+struct Account {
+    session: u64,
+    sequence: u64,
+    expires: Moment,
+    terms: Terms,
+    granted: u64,
+    released: u64,
+    queued: u64,
+    load: Totals,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Window {
+    number: u64,
+    ends: Option<Moment>,
+    load: Totals,
+}
+
+impl Ledger {
+    /// One that takes the place of a lost one, whose slots may be in use until `opens`.
+    #[cfg(test)]
+    pub fn opening_at(opens: Moment) -> Self {
+        Self { opens, ..Self::default() }
+    }
+
+    pub fn exchange(&mut self, now: Moment, report: &Report) -> Answer {
+        let terms_before = self.accounts.get(&report.member).map(|account| account.terms);
+        let members_before = self.accounts.len();
+        while let Some((&lapsed, _)) = self.accounts.iter().find(|(_, account)| account.expires <= now) {
+            self.remove(lapsed);
+        }
+        let any_lapsed = self.accounts.len() < members_before;
+        let has_session = self.receive(now, report);
+        if any_lapsed || terms_before != self.accounts.get(&report.member).map(|account| account.terms) {
+            self.agree_terms();
+        }
+
+        let answer = match self.terms {
+            Some(terms) if has_session => Answer::Reply(self.serve(now, report, terms)),
+            _ => {
+                self.grant(now);
+                Answer::NoSession
+            }
+        };
+        self.have_news.remove(&report.member);
+        answer
+    }
+
+    /// The members that should exchange again, because of what others have reported.
+    #[cfg(test)]
+    pub fn take_members_with_news(&mut self) -> BTreeSet<MemberId> {
+        std::mem::take(&mut self.have_news)
+    }
+
+    fn remove(&mut self, member: MemberId) {
+        let Some(account) = self.accounts.remove(&member) else { return };
+        self.held = self.held.saturating_sub(account.granted.saturating_sub(account.released));
+        self.queue.retain(|waiting| *waiting != member);
+        self.have_news.remove(&member);
+        self.runner = self.runner.filter(|(runner, _)| *runner != member);
+        if self.leader == Some(member) {
+            self.leader = None;
+            self.have_news.extend(self.accounts.keys());
+        }
+    }
+
+    /// Takes in a report's totals, and says whether its session is live.
+    fn receive(&mut self, now: Moment, report: &Report) -> bool {
+        if let Some(account) = self.accounts.get(&report.member) {
+            if account.sequence >= report.sequence {
+                return false;
+            }
+            if report.leaving || account.session != report.session {
+                self.remove(report.member);
+            }
+        }
+        if report.opening && !report.leaving {
+            self.accounts.entry(report.member).or_insert_with(|| Account::opened_by(report));
+        }
+        let Some(account) = self.accounts.get_mut(&report.member) else { return false };
+        self.held = self.held.saturating_sub(report.released.saturating_sub(account.released));
+        self.window.load.add(report.load.since(account.load));
+        account.sequence = report.sequence;
+        account.expires = now + report.lease;
+        account.terms = report.terms;
+        account.released = report.released;
+        account.load = report.load;
+        true
+    }
+
+    fn agree_terms(&mut self) {
+        let Some(agreed) = self.accounts.values().map(|account| account.terms).reduce(Terms::combined) else { return };
+        let is_throttled = agreed.budgets.any() && self.terms.is_some_and(|old| self.limit < old.highest_limit());
+        self.limit = if is_throttled { self.limit.min(agreed.highest_limit()) } else { agreed.highest_limit() };
+        self.terms = Some(agreed);
+    }
+
+    fn serve(&mut self, now: Moment, report: &Report, terms: Terms) -> Reply {
+        let step = report.step.filter(|step| step.window == self.window.number);
+        if let Some(step) = step {
+            self.limit = step.change.to.min(terms.highest_limit());
+        }
+        let ended = self.turn_window(now, terms);
+
+        // A run could never end if its host had to stand by.
+        let runner = self.runner.map(|(runner, _)| runner);
+        self.leader = terms.singleton.then(|| self.leader.or(runner).unwrap_or(report.member));
+        let is_standing_by = self.leader.is_some_and(|leader| leader != report.member);
+        self.runner = self.runner.filter(|(runner, time)| *runner != report.member || Some(*time) == report.run);
+        let is_open = now >= self.opens;
+        let claimed = report.run.filter(|_| is_open).map(|time| self.claim(report.member, time, is_standing_by));
+        self.requeue(report.member, if is_standing_by { 0 } else { report.wanted });
+        self.grant(now);
+
+        let holds =
+            [(!is_open, Hold::RedisNew), (is_standing_by, Hold::StandingBy), (self.is_spent(), Hold::BudgetSpent)];
+        let expiries = self.accounts.values().map(|account| account.expires);
+        let next_change = expiries.chain(self.window.ends).chain((!is_open).then_some(self.opens)).min();
+        Reply {
+            granted: self.accounts.get(&report.member).map_or(0, |account| account.granted),
+            limit: self.limit,
+            maximum: terms.highest_limit(),
+            hold: holds.into_iter().find_map(|(applies, hold)| applies.then_some(hold)),
+            news_in: next_change.unwrap_or(Moment::NEVER).since(now),
+            claimed,
+            stepped: step.is_some(),
+            ended,
+        }
+    }
+
+    /// Starts a window if one is due, and gives the one that has ended.
+    fn turn_window(&mut self, now: Moment, terms: Terms) -> Option<EndedWindow> {
+        let window = &mut self.window;
+        if !terms.budgets.any() {
+            window.ends = None;
+            return None;
+        }
+        if window.ends.is_some_and(|ends| now < ends) {
+            return None;
+        }
+        let load = std::mem::take(&mut window.load);
+        window.ends.replace(now.max(self.opens) + terms.window)?;
+        window.number += 1;
+        Some(EndedWindow { number: window.number, terms, load })
+    }
+
+    fn claim(&mut self, member: MemberId, time: Timestamp, is_standing_by: bool) -> bool {
+        if self.runner == Some((member, time)) {
+            return true;
+        }
+        if is_standing_by || self.claims.contains(&time) {
+            return false;
+        }
+        if self.claims.len() == CLAIMS_KEPT {
+            self.claims.pop_front();
+        }
+        // A time that comes while an earlier run goes on is used up all the same.
+        self.claims.push_back(time);
+        *self.runner.get_or_insert((member, time)) == (member, time)
+    }
+
+    /// Gives a member one place in the queue for each slot that it wants and has not been granted.
+    fn requeue(&mut self, member: MemberId, wanted: u64) {
+        let Some(account) = self.accounts.get_mut(&member) else { return };
+        let waiting = wanted.saturating_sub(account.granted);
+        if waiting < account.queued {
+            let mut places = 0;
+            self.queue.retain(|queued| {
+                places += u64::from(*queued == member);
+                *queued != member || places <= waiting
+            });
+        }
+        self.queue.extend((account.queued..waiting).map(|_| member));
+        account.queued = waiting;
+    }
+
+    fn grant(&mut self, now: Moment) {
+        while now >= self.opens && self.held < self.limit.into() && !self.is_spent() {
+            let Some(member) = self.queue.pop_front() else { return };
+            if let Some(account) = self.accounts.get_mut(&member) {
+                account.queued -= 1;
+                account.granted += 1;
+                self.held += 1;
+                self.have_news.insert(member);
+            }
+        }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.terms.is_some_and(|terms| terms.budgets.is_spent(self.limit, self.window.load.time))
+    }
+}
+
+impl Account {
+    fn opened_by(report: &Report) -> Self {
+        Self {
+            session: report.session,
+            sequence: 0,
+            expires: Moment::ZERO,
+            terms: report.terms,
+            granted: 0,
+            released: 0,
+            queued: 0,
+            load: Totals::default(),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What each lane is doing, indexed so that no step costs more with more lanes.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::policy::pacing::Pacing;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It waits for the schedule, or for `wait-time` to pass since its last iteration, if it has had one.
+    Resting {
+        since: Option<Moment>,
+    },
+    /// It goes on at this moment, as part of the same run.
+    Waiting {
+        until: Moment,
+    },
+    /// It goes on as soon as a pause and the fleet allow.
+    Ready,
+    Running {
+        has_slot: bool,
+    },
+    Done,
+    /// The loop now has fewer lanes.
+    Unused,
+}
+
+#[derive(Default)]
+pub struct Lanes {
+    all: Vec<Lane>,
+    /// How many the settings ask for.
+    count: u32,
+    /// `None` under a schedule.
+    wait_time: Option<Duration>,
+    timers: BTreeSet<(Moment, u32)>,
+    /// In order of arrival.
+    ready: VecDeque<u32>,
+    running: u32,
+    running_without_slot: u32,
+    done: u32,
+}
+
+struct Lane {
+    activity: Activity,
+    pacing: Pacing,
+}
+
+impl Lanes {
+    /// Adds or retires lanes, and applies a new `wait-time` to the waits that are under way.
+    pub fn configure(&mut self, count: u32, wait_time: Option<Duration>) {
+        let total = self.all.len().max(count as usize);
+        self.all.resize_with(total, || Lane { activity: Activity::Unused, pacing: Pacing::default() });
+        self.count = count;
+        self.wait_time = wait_time;
+        self.ready.retain(|lane| *lane < count);
+        for (number, lane) in (0..).zip(&mut self.all) {
+            lane.activity = match lane.activity {
+                running @ Activity::Running { .. } => running,
+                _ if number >= count => Activity::Unused,
+                Activity::Unused => Activity::Resting { since: None },
+                unchanged => unchanged,
+            };
+        }
+        self.timers = (0..count).filter_map(|lane| Some((self.timer(self.activity(lane))?, lane))).collect();
+        self.done = (0..count).filter(|lane| self.activity(*lane) == Activity::Done).count() as u32;
+    }
+
+    pub fn activity(&self, lane: u32) -> Activity {
+        self.all[lane as usize].activity
+    }
+
+    pub fn pacing(&mut self, lane: u32) -> &mut Pacing {
+        &mut self.all[lane as usize].pacing
+    }
+
+    pub fn set(&mut self, lane: u32, activity: Activity) {
+        let activity = if lane < self.count { activity } else { Activity::Unused };
+        let before = std::mem::replace(&mut self.all[lane as usize].activity, activity);
+        if let Some(moment) = self.timer(before) {
+            self.timers.remove(&(moment, lane));
+        }
+        match before {
+            Activity::Ready if self.ready.front() == Some(&lane) => drop(self.ready.pop_front()),
+            Activity::Ready => self.ready.retain(|ready| *ready != lane),
+            Activity::Running { has_slot } => {
+                self.running -= 1;
+                self.running_without_slot -= u32::from(!has_slot);
+            }
+            Activity::Done => self.done -= 1,
+            _ => {}
+        }
+        self.timers.extend(self.timer(activity).map(|moment| (moment, lane)));
+        match activity {
+            Activity::Ready => self.ready.push_back(lane),
+            Activity::Running { has_slot } => {
+                self.running += 1;
+                self.running_without_slot += u32::from(!has_slot);
+            }
+            Activity::Done => self.done += 1,
+            _ => {}
+        }
+    }
+
+    /// Ends the waits that are over by `moment`.
+    pub fn wake_until(&mut self, moment: Moment) {
+        while self.next_timer().is_some_and(|timer| timer <= moment) {
+            self.wake_next();
+        }
+    }
+
+    /// Ends the wait that would end first.
+    pub fn wake_next(&mut self) {
+        if let Some(&(_, lane)) = self.timers.first() {
+            self.set(lane, Activity::Ready);
+        }
+    }
+
+    pub fn forget_failures(&mut self) {
+        self.all.iter_mut().for_each(|lane| lane.pacing = Pacing::default());
+    }
+
+    pub fn next_timer(&self) -> Option<Moment> {
+        self.timers.first().map(|(moment, _)| *moment)
+    }
+
+    pub fn first_ready(&self) -> Option<u32> {
+        self.ready.front().copied()
+    }
+
+    pub fn ready(&self) -> u32 {
+        self.ready.len() as u32
+    }
+
+    pub fn running(&self) -> u32 {
+        self.running
+    }
+
+    pub fn running_without_slot(&self) -> u32 {
+        self.running_without_slot
+    }
+
+    pub fn are_all_done(&self) -> bool {
+        self.done == self.count
+    }
+
+    pub fn idle(&self) -> impl Iterator<Item = u32> {
+        (0..self.all.len() as u32).filter(|lane| !matches!(self.activity(*lane), Activity::Running { .. }))
+    }
+
+    /// The failures in a row of the worst lane.
+    pub fn longest_streak(&self) -> u32 {
+        self.all.iter().map(|lane| lane.pacing.failures()).max().unwrap_or(0)
+    }
+
+    fn timer(&self, activity: Activity) -> Option<Moment> {
+        match activity {
+            Activity::Resting { since } => self.wait_time.map(|wait| since.map_or(Moment::ZERO, |since| since + wait)),
+            Activity::Waiting { until } => Some(until),
+            _ => None,
+        }
+    }
+}

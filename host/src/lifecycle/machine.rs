@@ -1,0 +1,550 @@
+//! The one owner of a loop's life: its phase, its version, its lanes, its runs and its place in the fleet.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lanes::{Activity, Lanes};
+use super::messages::{
+    Action, Command, EndedIteration, Ending, GaveUp, Input, NextStart, PastFailure, Signals, Stage, View,
+};
+use super::permit::{IterationCounter, Permit};
+use super::runs::{Circumstances, Runs};
+use super::versions::{Version, Versions};
+use crate::clock::{Moment, Now};
+use crate::config::{HostSettings, LoopSettings, OnGiveUp};
+use crate::event::{EventKind, Started};
+use crate::fleet::{MemberId, Membership, Report, Terms, Totals};
+use crate::outcome::{Failure, Next, Reason};
+use crate::policy::pacing::{Setback, Step};
+
+/// Conflicts in a row that earn a word of advice.
+const PERSISTENT_CONFLICTS: u32 = 10;
+
+pub struct LoopMachine<V> {
+    host: Arc<HostSettings>,
+    phase: Phase,
+    drain: Option<Drain>,
+    cutoff: Moment,
+    gave_up: Option<GaveUp>,
+    paused: bool,
+    triggered: bool,
+    disowned: bool,
+    versions: Versions<V>,
+    lanes: Lanes,
+    runs: Runs,
+    membership: Membership,
+    iterations: Arc<IterationCounter>,
+    last_failure: Option<Arc<PastFailure>>,
+    latest_failed: bool,
+    revision: u64,
+    random: fastrand::Rng,
+    actions: VecDeque<Action<V>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Phase {
+    Unstarted,
+    Active,
+    /// No iteration starts, and some still run.
+    Closing {
+        has_cut_off: bool,
+        starts_again: bool,
+    },
+    Ended(Ending),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Drain {
+    Removed,
+    Final,
+}
+
+impl<V: Version> LoopMachine<V> {
+    /// `member` also seeds the jitter of its waits.
+    pub fn new(host: Arc<HostSettings>, member: MemberId, version: V) -> Self {
+        let lease = host.shares_fleet().then_some(host.lease);
+        Self {
+            host,
+            phase: Phase::Unstarted,
+            drain: None,
+            cutoff: Moment::NEVER,
+            gave_up: None,
+            paused: false,
+            triggered: false,
+            disowned: false,
+            versions: Versions::new(version),
+            lanes: Lanes::default(),
+            runs: Runs::new(lease),
+            membership: Membership::new(member, lease),
+            iterations: Arc::default(),
+            last_failure: None,
+            latest_failed: false,
+            revision: 0,
+            random: fastrand::Rng::with_seed(member.0),
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn handle(&mut self, now: Now, input: Input<V>) {
+        match input {
+            Input::Command(command) => self.on_command(command),
+            Input::Deploy(version) => self.on_deploy(version),
+            Input::Ended(ended) => self.on_ended(now, ended),
+            Input::Answer(answer) => {
+                self.membership.answered(now.moment, answer, |event| self.actions.push_back(Action::Emit(event)));
+            }
+            Input::LedgerNews => self.membership.report_soon(),
+            Input::Timer => {}
+        }
+        self.advance(now);
+    }
+
+    pub fn next_action(&mut self) -> Option<Action<V>> {
+        self.actions.pop_front()
+    }
+
+    /// What to tell the ledger, if it is time to. [`Input::Answer`] must follow.
+    pub fn next_report(&mut self, now: Moment, load: impl FnOnce() -> Totals) -> Option<Report> {
+        self.membership.next_report(now, load)
+    }
+
+    /// When [`Self::next_report`] has something, or `None` if the loop has no part in the fleet.
+    pub fn report_due(&self) -> Option<Moment> {
+        self.membership.is_in_fleet().then(|| self.membership.report_due())
+    }
+
+    /// When it needs [`Input::Timer`].
+    pub fn wake_at(&self) -> Moment {
+        if self.phase != Phase::Active {
+            return Moment::NEVER;
+        }
+        let schedule = self.settings().schedule.as_ref().map(|_| self.runs.wake_at());
+        self.lanes.next_timer().into_iter().chain(schedule).min().unwrap_or(Moment::NEVER)
+    }
+
+    pub fn version(&self) -> &V {
+        self.versions.current()
+    }
+
+    pub fn iterations(&self) -> &Arc<IterationCounter> {
+        &self.iterations
+    }
+
+    pub fn signals(&self) -> Signals {
+        Signals {
+            revision: self.revision,
+            stop_requested: self.is_stop_requested(),
+            cutoff: self.cutoff,
+            slots_valid_until: self.membership.valid_until(),
+        }
+    }
+
+    pub fn stage(&self) -> Stage {
+        let is_active = matches!(self.phase, Phase::Active | Phase::Closing { .. });
+        Stage {
+            is_active,
+            ending: self.ending(),
+            wants_exit: self.give_up_action() == Some(OnGiveUp::Exit),
+            is_disposable: !is_active && (self.disowned || self.drain == Some(Drain::Removed)),
+        }
+    }
+
+    pub fn view(&self) -> View {
+        let is_active = self.phase == Phase::Active;
+        let scheduled = self.runs.next_time().filter(|_| self.settings().schedule.is_some());
+        let next_start = self.lanes.next_timer().map(NextStart::AfterWait).or(scheduled.map(NextStart::Scheduled));
+        View {
+            ending: self.ending(),
+            gave_up: self.gave_up.clone(),
+            paused: self.paused,
+            is_removed: self.drain == Some(Drain::Removed),
+            deferred: self.lanes_due() + u32::from(is_active && self.runs.is_waiting_for_fleet()),
+            next_start: next_start.filter(|_| is_active && self.lanes.running() == 0),
+            consecutive_failures: self.lanes.longest_streak(),
+            latest_failed: self.latest_failed,
+            last_failure: self.last_failure.clone(),
+            throttle: self.membership.throttle().cloned(),
+            barred: self.versions.barred().map(str::to_owned),
+        }
+    }
+
+    fn on_command(&mut self, command: Command) {
+        self.revision += 1;
+        match command {
+            Command::Start if self.phase == Phase::Unstarted => self.start(),
+            Command::Start => {}
+            Command::SetPaused(paused) => self.paused = paused,
+            Command::Resume => {
+                self.paused = false;
+                self.try_again();
+            }
+            Command::Trigger => self.triggered = !matches!(self.phase, Phase::Ended(_)),
+            Command::Drain(cutoff) => {
+                self.drain = Some(Drain::Final);
+                self.cutoff = self.cutoff.min(cutoff);
+                self.close();
+            }
+            Command::Remove => {
+                self.drain.get_or_insert(Drain::Removed);
+                self.close();
+            }
+            Command::Disown => self.disowned = true,
+        }
+    }
+
+    fn on_deploy(&mut self, version: V) {
+        let old = self.versions.current().clone();
+        let message = match (old.digest() != version.digest(), !Arc::ptr_eq(old.settings(), version.settings())) {
+            (true, true) => Some("new code and settings"),
+            (true, false) => Some("new code"),
+            (false, true) => Some("new settings"),
+            (false, false) => None,
+        };
+        if let Some(message) = message {
+            let digest = version.digest().unwrap_or_default().to_owned();
+            self.emit(EventKind::Reloaded { digest, message: message.into() });
+            self.versions.deploy(version);
+            self.follow_version();
+            let (old, new) = (old.settings(), self.settings());
+            if old.schedule != new.schedule || old.timezone != new.timezone {
+                self.runs.reschedule(&mut self.membership);
+            }
+            self.try_again();
+        }
+        if self.drain == Some(Drain::Removed) {
+            self.drain = None;
+            self.start_again();
+        }
+    }
+
+    fn on_ended(&mut self, now: Now, EndedIteration { permit, outcome, end, retry_after }: EndedIteration<V>) {
+        // A time that came during the iteration is skipped, however late the timer is.
+        self.runs.take_due(now, self.versions.current().settings());
+        if permit.has_slot {
+            self.membership.release_slot();
+        }
+        let is_current = permit.deployment == self.versions.deployment();
+        let step = match outcome {
+            Ok(next) => self.on_success(&permit, next),
+            Err(failure) => {
+                self.record_failure(now, permit.number, &failure);
+                if is_current {
+                    self.on_failure(now.moment, permit.lane, &failure, retry_after)
+                } else {
+                    // It says nothing about the version that has taken its place.
+                    Step::Continue(retry_after)
+                }
+            }
+        };
+        let activity = match step {
+            Step::Continue(wait) => Activity::Waiting { until: end + wait },
+            Step::Done => Activity::Done,
+            Step::Rest | Step::GiveUp => Activity::Resting { since: Some(end) },
+        };
+        self.lanes.set(permit.lane, activity);
+        // Other lanes run beside a run only if a reload took the schedule away, which ends the run too.
+        if permit.scheduled_for.is_some() && (!matches!(step, Step::Continue(_)) || self.lanes.running() > 0) {
+            self.runs.close(&mut self.membership);
+        }
+        if permit.deployment != self.versions.deployment() || self.gave_up.is_some() || step == Step::Done {
+            self.actions.push_back(Action::Discard { lane: permit.lane });
+        }
+    }
+
+    fn on_success(&mut self, permit: &Permit<V>, next: Next) -> Step {
+        self.latest_failed = false;
+        self.versions.succeeded(&permit.version);
+        if self.give_up_action() == Some(OnGiveUp::Restart) {
+            self.gave_up = None;
+            self.emit(EventKind::info("it works again, after having given up"));
+        }
+        self.lanes.pacing(permit.lane).succeeded(next)
+    }
+
+    fn record_failure(&mut self, now: Now, iteration: u64, failure: &Failure) {
+        self.revision += 1;
+        self.latest_failed = true;
+        self.last_failure = Some(Arc::new(PastFailure { at: now.wall, iteration, failure: failure.clone() }));
+        if let Phase::Closing { has_cut_off, .. } = &mut self.phase {
+            *has_cut_off |= failure.reason == Reason::Shutdown;
+        }
+    }
+
+    fn on_failure(&mut self, now: Moment, lane: u32, failure: &Failure, retry_after: Duration) -> Step {
+        let (rules, draining) = (self.settings().pacing(), self.is_stop_requested());
+        let setback = Setback { reason: failure.reason, retry_after, draining, jitter: self.random.f64() };
+        let step = self.lanes.pacing(lane).failed(&rules, setback);
+
+        if !draining && let Some(failed) = self.versions.failed(failure.reason, step == Step::GiveUp) {
+            let message = format!(
+                "{} failed its probation ({}: {}), so the previous version is back",
+                failed.digest().unwrap_or_default(),
+                failure.reason,
+                failure.message
+            );
+            let digest = self.version().digest().unwrap_or_default().to_owned();
+            self.emit(EventKind::RolledBack { digest, message });
+            self.follow_version();
+            return Step::Continue(Duration::ZERO);
+        }
+        if failure.reason == Reason::Conflict && self.lanes.pacing(lane).failures() == PERSISTENT_CONFLICTS {
+            self.emit(EventKind::warning(format!(
+                "state conflicts persist ({PERSISTENT_CONFLICTS} in a row); give each lane keys of its own, or set \
+                 limit = 1"
+            )));
+        }
+        if step != Step::GiveUp {
+            return step;
+        }
+
+        self.give_up(now, failure);
+        if self.give_up_action() != Some(OnGiveUp::Restart) || self.settings().schedule.is_some() {
+            return Step::GiveUp;
+        }
+        let pacing = self.lanes.pacing(lane);
+        pacing.carry_on();
+        Step::Continue(pacing.wait_after(&rules, setback))
+    }
+
+    fn give_up(&mut self, now: Moment, failure: &Failure) {
+        let settings = self.settings();
+        let (is_fatal, is_scheduled) = (failure.reason == Reason::Fatal, settings.schedule.is_some());
+        let why = if is_fatal {
+            format!("the handler reported a fatal failure: {}", failure.message)
+        } else {
+            format!("reached max-failures ({} in a row); the last was: {}", settings.max_failures, failure.message)
+        };
+        let action = match settings.give_up_action() {
+            OnGiveUp::Restart if is_fatal && !is_scheduled => OnGiveUp::Stop,
+            action => action,
+        };
+        if action != OnGiveUp::Restart {
+            self.cutoff = self.cutoff.min(now.limited_by(self.host.graceful_shutdown_timeout));
+            self.close();
+        } else if is_scheduled || self.gave_up.is_none() {
+            self.emit(EventKind::GaveUp { message: why.clone() });
+            self.discard_idle_lanes();
+        }
+        self.gave_up = Some(GaveUp { why, action });
+    }
+
+    /// Gives a loop that has given up a clean record and an attempt at once, or at its next scheduled time.
+    fn try_again(&mut self) {
+        match self.give_up_action() {
+            None => {}
+            Some(OnGiveUp::Stop | OnGiveUp::Exit) => self.start_again(),
+            Some(OnGiveUp::Restart) => {
+                self.lanes.forget_failures();
+                self.lanes.wake_until(Moment::NEVER);
+            }
+        }
+    }
+
+    fn start_again(&mut self) {
+        match &mut self.phase {
+            _ if self.drain.is_some() => {}
+            Phase::Closing { starts_again, .. } => *starts_again = true,
+            Phase::Ended(_) => self.start(),
+            Phase::Unstarted | Phase::Active => {}
+        }
+    }
+
+    fn start(&mut self) {
+        self.phase = Phase::Active;
+        self.cutoff = Moment::NEVER;
+        self.gave_up = None;
+        self.lanes = Lanes::default();
+        self.runs.reschedule(&mut self.membership);
+        self.emit(EventKind::Started(Box::new(started(self.version()))));
+        self.follow_version();
+    }
+
+    /// Puts the current version in force, with a clean record and nothing left of the one before.
+    fn follow_version(&mut self) {
+        self.revision += 1;
+        self.discard_idle_lanes();
+        self.lanes.forget_failures();
+        if self.phase == Phase::Active {
+            let settings = self.versions.current().settings();
+            self.lanes.configure(settings.lanes(), settings.schedule.is_none().then_some(settings.wait_time));
+            self.membership.set_terms(Terms::of(settings, &self.host));
+        }
+    }
+
+    fn close(&mut self) {
+        match &mut self.phase {
+            Phase::Unstarted => self.phase = Phase::Ended(Ending::Stopped),
+            Phase::Active => self.phase = Phase::Closing { has_cut_off: false, starts_again: false },
+            Phase::Closing { starts_again, .. } => *starts_again = false,
+            Phase::Ended(_) => {}
+        }
+    }
+
+    fn end(&mut self, has_cut_off: bool) {
+        let last_failure =
+            self.last_failure.as_ref().filter(|last| self.latest_failed && last.failure.reason != Reason::Shutdown);
+        let ending = match (&self.gave_up, last_failure) {
+            (Some(GaveUp { why, action: OnGiveUp::Stop | OnGiveUp::Exit }), _) => Ending::GaveUp(why.clone()),
+            (_, Some(last)) if self.is_exhausted() => Ending::LastFailed(last.failure.clone()),
+            _ if has_cut_off => Ending::CutOff,
+            _ if self.drain.is_some() => Ending::Stopped,
+            _ => Ending::Finished,
+        };
+        if let Ending::GaveUp(why) = &ending {
+            self.emit(EventKind::GaveUp { message: why.clone() });
+        } else {
+            self.gave_up = None;
+        }
+        self.emit(EventKind::Stopped { iterations: self.iterations.started() });
+        self.phase = Phase::Ended(ending);
+        self.discard_idle_lanes();
+        self.runs.close(&mut self.membership);
+        self.membership.set_terms(None);
+    }
+
+    /// Does whatever the state now allows.
+    fn advance(&mut self, now: Now) {
+        loop {
+            match self.phase {
+                Phase::Active if self.is_exhausted() || self.lanes.are_all_done() => self.close(),
+                Phase::Closing { has_cut_off, starts_again } if self.lanes.running() == 0 => {
+                    self.end(has_cut_off);
+                    self.triggered &= starts_again;
+                    if starts_again {
+                        self.start();
+                    }
+                }
+                _ => break,
+            }
+        }
+        if self.phase == Phase::Active {
+            self.advance_runs(now);
+            self.lanes.wake_until(now.moment);
+            if self.triggered && self.lanes.ready() == 0 {
+                self.lanes.wake_next();
+            }
+            self.start_iterations(now.moment);
+        }
+        if self.lanes_due() > 0 {
+            // A lane that repeats must not keep its slot from those that wait.
+            self.revision += 1;
+        }
+        // When a reload brings a limit, what started without a slot must end first.
+        let wanted = if self.lanes.running_without_slot() == 0 { self.lanes_due() } else { 0 };
+        self.membership.set_waiting(wanted.into());
+    }
+
+    fn advance_runs(&mut self, now: Now) {
+        let (settings, is_running) = (self.versions.current().settings(), self.lanes.running() > 0);
+        if settings.schedule.is_none() {
+            if !matches!(self.lanes.activity(0), Activity::Running { .. }) {
+                self.runs.close(&mut self.membership);
+            }
+            return;
+        }
+        let circumstances = Circumstances { paused: self.paused, triggered: self.triggered, is_running };
+        if self.runs.advance(now, settings, circumstances, &mut self.membership) {
+            self.lanes.pacing(0).start_run();
+            self.lanes.set(0, Activity::Ready);
+        } else if self.runs.open_time().is_none()
+            && matches!(self.lanes.activity(0), Activity::Ready | Activity::Waiting { .. })
+        {
+            self.lanes.set(0, Activity::Resting { since: Some(now.moment) });
+        }
+    }
+
+    fn start_iterations(&mut self, now: Moment) {
+        let has_slot = self.membership.terms().is_some();
+        while self.lanes_due() > 0
+            && let Some(lane) = self.lanes.first_ready()
+            && (!has_slot || (self.lanes.running_without_slot() == 0 && self.membership.take_slot(now)))
+        {
+            let Some(number) = self.iterations.next(self.settings().max_iterations) else {
+                // A lane that repeats has just taken the last number.
+                if has_slot {
+                    self.membership.release_slot();
+                }
+                return;
+            };
+            self.triggered = false;
+            self.lanes.set(lane, Activity::Running { has_slot });
+            let consecutive_failures = self.lanes.pacing(lane).failures();
+            self.actions.push_back(Action::Run(Permit {
+                version: self.version().clone(),
+                lane,
+                number,
+                consecutive_failures,
+                scheduled_for: self.runs.open_time().filter(|_| self.settings().schedule.is_some()),
+                has_slot,
+                deployment: self.versions.deployment(),
+                repeats_at: (consecutive_failures == 0 && self.is_success_routine()).then_some(self.revision),
+            }));
+        }
+    }
+
+    /// Whether a success would change nothing here, and nothing in the fleet.
+    fn is_success_routine(&self) -> bool {
+        let may_keep_slot = |terms: Terms| !self.host.shares_fleet() && !terms.budgets.any();
+        self.versions.has_passed()
+            && !self.latest_failed
+            && !self.paused
+            && self.settings().schedule.is_none()
+            && self.membership.terms().is_none_or(may_keep_slot)
+    }
+
+    /// The lanes that would start now, given a slot.
+    fn lanes_due(&self) -> u32 {
+        match self.phase {
+            Phase::Active if self.is_exhausted() => 0,
+            Phase::Active if self.paused => self.lanes.ready().min(self.triggered.into()),
+            Phase::Active => self.lanes.ready(),
+            _ => 0,
+        }
+    }
+
+    fn discard_idle_lanes(&mut self) {
+        self.actions.extend(self.lanes.idle().map(|lane| Action::Discard { lane }));
+    }
+
+    fn emit(&mut self, event: EventKind) {
+        self.actions.push_back(Action::Emit(event));
+    }
+
+    fn settings(&self) -> &LoopSettings {
+        self.version().settings()
+    }
+
+    fn ending(&self) -> Option<Ending> {
+        if let Phase::Ended(ending) = &self.phase { Some(ending.clone()) } else { None }
+    }
+
+    fn give_up_action(&self) -> Option<OnGiveUp> {
+        self.gave_up.as_ref().map(|gave_up| gave_up.action)
+    }
+
+    fn is_stop_requested(&self) -> bool {
+        self.drain.is_some() || matches!(self.give_up_action(), Some(OnGiveUp::Stop | OnGiveUp::Exit))
+    }
+
+    fn is_exhausted(&self) -> bool {
+        let most = self.settings().max_iterations;
+        most > 0 && self.iterations.started() >= most
+    }
+}
+
+fn started(version: &impl Version) -> Started {
+    let settings = version.settings();
+    Started {
+        digest: version.digest().map(str::to_owned),
+        concurrency: settings.lanes(),
+        max_failures: settings.max_failures,
+        watchdog: version.watchdog(),
+        max_iteration_time: settings.max_iteration_time,
+        min_iteration_time: settings.min_iteration_time,
+        wait_time: settings.wait_time,
+        wait_time_after_fail: settings.pacing().first_wait_after_failure(),
+        max_backoff: settings.max_backoff,
+        schedule: settings.schedule.as_ref().map(ToString::to_string),
+    }
+}

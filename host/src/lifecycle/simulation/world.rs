@@ -1,0 +1,390 @@
+//! Hosts, their clocks, their network and what befalls them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
+
+use super::invariants::{Expectations, FleetActivity};
+use super::versions::FakeVersion;
+use crate::clock::{Moment, Now};
+use crate::config::HostSettings;
+use crate::event::EventKind;
+use crate::fleet::{Answer, Hold, Ledger, MemberId, Report, Totals};
+use crate::lifecycle::{Action, Command, EndedIteration, Input, LoopMachine, Permit};
+use crate::outcome::{Failure, Next, Reason};
+
+const FAULTS: usize = 100;
+const LEASE: Duration = Duration::from_secs(4);
+/// How long a loop has to get going once faults stop. It is above every wait, backoff and step of a clock.
+const PATIENCE: Duration = Duration::from_mins(3);
+
+pub struct World {
+    random: Rng,
+    prints_steps: bool,
+    now: Moment,
+    settings: Arc<HostSettings>,
+    hosts: Vec<Host>,
+    ledger: Ledger,
+    /// Until then, hosts may act on what a lost ledger told them.
+    ledger_opens: Moment,
+    /// Reports that are held up in the network, long after their senders have given up on them.
+    strays: Vec<(Moment, Report)>,
+    known_runs: BTreeSet<Timestamp>,
+    is_calm: bool,
+    milestones: BTreeSet<&'static str>,
+}
+
+struct Host {
+    member: MemberId,
+    machine: LoopMachine<FakeVersion>,
+    expected: Expectations,
+    /// The last version deployed, which is what a new process would load.
+    file: FakeVersion,
+    clock_error: SignedDuration,
+    iterations: Vec<RunningIteration>,
+    exchange: Option<(Moment, Exchange)>,
+    cut_off_until: Moment,
+    load: Totals,
+    has_succeeded: bool,
+}
+
+struct RunningIteration {
+    permit: Permit<FakeVersion>,
+    returns: Moment,
+    /// How long after a deadline it is stopped.
+    lateness: Duration,
+}
+
+enum Exchange {
+    Sent(Report),
+    Returning(Answer),
+}
+
+#[derive(Clone, Copy)]
+enum Happening {
+    Timer(usize),
+    IterationEnds(usize, usize),
+    Exchange(usize),
+    Stray(usize),
+}
+
+impl World {
+    pub fn new(seed: u64, prints_steps: bool) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let mut settings = HostSettings::default().lease(LEASE).throttle_window(Duration::from_secs(3));
+        settings.graceful_shutdown_timeout = Duration::from_millis(random.u64(..3) * 400);
+        settings.redis = (random.u8(..3) > 0).then(|| "simulated".into());
+        let count = if settings.shares_fleet() { random.usize(2..=3) } else { 1 };
+        let file = FakeVersion::random(&mut random);
+        let settings = Arc::new(settings);
+        Self {
+            hosts: (0..count).map(|_| Host::new(&settings, file.clone(), &mut random)).collect(),
+            random,
+            prints_steps,
+            now: Moment::ZERO + Duration::from_secs(1),
+            settings,
+            ledger: Ledger::default(),
+            ledger_opens: Moment::ZERO,
+            strays: Vec::new(),
+            known_runs: BTreeSet::new(),
+            is_calm: false,
+            milestones: BTreeSet::new(),
+        }
+    }
+
+    /// Gives the milestones that were reached.
+    pub fn run(mut self) -> BTreeSet<&'static str> {
+        (0..self.hosts.len()).for_each(|host| self.command(host, Command::Start));
+        for _ in 0..FAULTS {
+            let until = self.now + self.millis(&[0, 5, 400, 3000]);
+            while self.step(until) {}
+            self.inflict_fault();
+        }
+
+        self.is_calm = true;
+        let is_standing_by = |host: &Host| {
+            host.machine.view().throttle.is_some_and(|throttle| throttle.held_back == Some(Hold::StandingBy))
+        };
+        self.run_until("no command is lost: a trigger or a drain", |hosts| {
+            hosts.iter().all(|host| match &host.expected {
+                expected if expected.is_draining => !expected.is_active,
+                expected => !expected.has_trigger || is_standing_by(host),
+            })
+        });
+        // An operator ends pauses and stops. Nothing else is touched.
+        for host in 0..self.hosts.len() {
+            let expected = &self.hosts[host].expected;
+            if expected.paused || !expected.is_active {
+                self.command(host, Command::Resume);
+            }
+            self.hosts[host].has_succeeded = false;
+        }
+        self.run_until("every loop makes progress", |hosts| {
+            let any_succeeded = hosts.iter().any(|host| host.has_succeeded);
+            hosts.iter().all(|host| {
+                let takes_turns = host.file.settings.schedule.is_some() || is_standing_by(host);
+                host.has_succeeded || !host.expected.is_active || (takes_turns && any_succeeded)
+            })
+        });
+        self.milestones
+    }
+
+    fn run_until(&mut self, promise: &str, is_kept: impl Fn(&[Host]) -> bool) {
+        let end = self.now + PATIENCE;
+        while !is_kept(&self.hosts) {
+            assert!(self.step(end), "{promise}");
+        }
+    }
+
+    fn inflict_fault(&mut self) {
+        let host = self.random.usize(..self.hosts.len());
+        let everywhere = if self.random.bool() { 0..self.hosts.len() } else { host..host + 1 };
+        match self.random.u8(..24) {
+            0..7 => {
+                let version = self.hosts[host].file.edited(&mut self.random);
+                for host in everywhere {
+                    self.hosts[host].file = version.clone();
+                    self.hosts[host].expected.deployed(&version);
+                    self.give(host, Input::Deploy(version.clone()));
+                }
+            }
+            7..9 => everywhere.for_each(|host| self.command(host, Command::SetPaused(true))),
+            9..13 => everywhere.for_each(|host| self.command(host, Command::Resume)),
+            13..16 => self.command(host, Command::Trigger),
+            16 => self.command(host, Command::Remove),
+            17 => {
+                let cutoff = self.now + self.millis(&[0, 500, 60_000]);
+                self.command(host, Command::Drain(cutoff));
+            }
+            18 => self.replace(host),
+            19 | 20 => {
+                let until = self.now + self.millis(&[1000, 10_000]);
+                self.print(host, &("cut off until", until));
+                everywhere.for_each(|host| self.hosts[host].cut_off_until = until);
+            }
+            21 => {
+                let step = SignedDuration::from_millis(self.random.i64(-5000..5000));
+                self.print(host, &("clock steps by", step));
+                self.hosts[host].clock_error += step;
+            }
+            22 if self.settings.shares_fleet() => {
+                self.print(host, &"the ledger is lost");
+                self.ledger_opens = self.now + LEASE;
+                self.ledger = Ledger::opening_at(self.ledger_opens);
+                self.known_runs.clear();
+            }
+            _ => {
+                let drained = self.hosts.iter().position(|host| host.expected.is_draining && !host.expected.is_active);
+                drained.into_iter().for_each(|host| self.replace(host));
+            }
+        }
+    }
+
+    /// Kills a process, and starts another.
+    fn replace(&mut self, host: usize) {
+        self.print(host, &"killed");
+        let new = Host::new(&self.settings, self.hosts[host].file.clone(), &mut self.random);
+        self.hosts[host] = Host { clock_error: self.hosts[host].clock_error, ..new };
+        if !self.settings.shares_fleet() {
+            self.ledger = Ledger::default();
+            self.known_runs.clear();
+        }
+        self.command(host, Command::Start);
+    }
+
+    /// Lets the next thing happen, unless there is none before `until`.
+    fn step(&mut self, until: Moment) -> bool {
+        let (mut at, mut next, mut ties) = (until, None, 0);
+        let mut consider = |moment: Moment, happening| {
+            let moment = moment.max(self.now);
+            ties = if moment < at { 1 } else { ties + u32::from(moment == at) };
+            if moment <= at && moment < until && self.random.u32(..ties) == 0 {
+                at = moment;
+                next = Some(happening);
+            }
+        };
+        for (index, host) in self.hosts.iter().enumerate() {
+            consider(host.machine.wake_at(), Happening::Timer(index));
+            let exchange = host.exchange.as_ref().map(|(moment, _)| *moment).or(host.machine.report_due());
+            consider(exchange.unwrap_or(Moment::NEVER), Happening::Exchange(index));
+            for (place, iteration) in host.iterations.iter().enumerate() {
+                let stopped = host.deadline(&iteration.permit).0 + iteration.lateness;
+                consider(iteration.returns.min(stopped), Happening::IterationEnds(index, place));
+            }
+        }
+        self.strays.iter().enumerate().for_each(|(index, (moment, _))| consider(*moment, Happening::Stray(index)));
+
+        self.now = at;
+        match next {
+            None => return false,
+            Some(Happening::Timer(host)) => self.give(host, Input::Timer),
+            Some(Happening::IterationEnds(host, place)) => self.end_iteration(host, place),
+            Some(Happening::Exchange(host)) => self.advance_exchange(host),
+            Some(Happening::Stray(index)) => {
+                let (_, report) = self.strays.swap_remove(index);
+                self.deliver(&report);
+            }
+        }
+        true
+    }
+
+    fn end_iteration(&mut self, index: usize, place: usize) {
+        let host = &mut self.hosts[index];
+        let RunningIteration { mut permit, .. } = host.iterations.swap_remove(place);
+        let outcome = match host.deadline(&permit) {
+            (deadline, reason) if self.now >= deadline => Err(Failure::new(reason, "stopped")),
+            _ if self.is_calm => Ok(Next::Wait),
+            _ => permit.version.outcome(&mut self.random),
+        };
+        host.load.time += Duration::from_millis(self.random.u64(..600));
+        host.has_succeeded |= outcome.is_ok();
+        host.expected.ended(&permit, &outcome);
+        if outcome.as_ref().is_err_and(|failure| failure.reason == Reason::LeaseLost) {
+            self.milestones.insert("lease lost");
+        }
+        if outcome.as_ref().is_ok_and(|next| permit.may_repeat(*next, host.machine.signals().revision))
+            && let Some(number) = host.machine.iterations().next(permit.version.settings.max_iterations)
+        {
+            self.milestones.insert("repeated without a report");
+            permit.number = number;
+            return self.start_iteration(index, permit);
+        }
+        self.give(index, Input::Ended(EndedIteration { permit, outcome, end: self.now, retry_after: Duration::ZERO }));
+    }
+
+    fn start_iteration(&mut self, index: usize, permit: Permit<FakeVersion>) {
+        self.print(index, &permit);
+        let all =
+            || self.hosts.iter().enumerate().flat_map(|(at, host)| host.iterations.iter().map(move |one| (at, one)));
+        let counted_iterations = all().filter(|(at, one)| one.permit.has_slot || *at == index).count();
+        let is_in_a_run_elsewhere = all().any(|(at, one)| at != index && one.permit.scheduled_for.is_some());
+        let host = &mut self.hosts[index];
+        let reached = [
+            (
+                permit.version.settings.limit.is_some_and(|limit| limit.get() as usize == counted_iterations + 1),
+                "limit reached",
+            ),
+            (permit.scheduled_for.is_some(), "scheduled run"),
+            (host.expected.paused, "triggered in a pause"),
+        ];
+        self.milestones.extend(reached.into_iter().filter_map(|(is_reached, name)| is_reached.then_some(name)));
+        let known_runs = &mut self.known_runs;
+        host.expected.started(&permit, FleetActivity { counted_iterations, is_in_a_run_elsewhere, known_runs });
+        if self.now < self.ledger_opens {
+            self.known_runs.clear();
+        }
+
+        let takes = if self.is_calm { Duration::from_secs(2) } else { self.millis(&[1, 300, 1000, 6000]) };
+        let (returns, lateness) = (self.now + takes, self.millis(&[0, 500]));
+        self.hosts[index].iterations.push(RunningIteration { permit, returns, lateness });
+    }
+
+    fn advance_exchange(&mut self, index: usize) {
+        let is_shared = self.settings.shares_fleet();
+        let delay = self.millis(if is_shared { &[0, 2, 2, 300] } else { &[0] });
+        let host = &mut self.hosts[index];
+        let is_cut_off = is_shared && self.now < host.cut_off_until;
+        let timed_out = (self.now + LEASE / 4, Exchange::Returning(Answer::Unreachable));
+        let next = match host.exchange.take() {
+            None => host
+                .machine
+                .next_report(self.now, || host.load)
+                .map(|report| (self.now + delay, Exchange::Sent(report))),
+            Some((_, Exchange::Sent(report))) if is_cut_off => {
+                if self.random.u8(..4) == 0 {
+                    self.strays.push((host.cut_off_until + delay, report));
+                }
+                Some(timed_out)
+            }
+            Some((_, Exchange::Sent(report))) => Some((self.now + delay, Exchange::Returning(self.deliver(&report)))),
+            Some((_, Exchange::Returning(answer))) => {
+                return self.give(index, Input::Answer(if is_cut_off { Answer::Unreachable } else { answer }));
+            }
+        };
+        self.hosts[index].exchange = next;
+    }
+
+    fn deliver(&mut self, report: &Report) -> Answer {
+        let answer = self.ledger.exchange(self.now, report);
+        for member in self.ledger.take_members_with_news() {
+            let reachable = self.hosts.iter().position(|host| host.member == member && self.now >= host.cut_off_until);
+            reachable.into_iter().for_each(|host| self.give(host, Input::LedgerNews));
+        }
+        answer
+    }
+
+    fn command(&mut self, host: usize, command: Command) {
+        self.hosts[host].expected.commanded(command);
+        self.give(host, Input::Command(command));
+    }
+
+    fn give(&mut self, index: usize, input: Input<FakeVersion>) {
+        self.print(index, &input);
+        let is_first_start = matches!(input, Input::Command(Command::Start));
+        let host = &mut self.hosts[index];
+        let wall = Timestamp::constant(1_800_000_000, 0) + self.now.since(Moment::ZERO) + host.clock_error;
+        host.machine.handle(Now { moment: self.now, wall }, input);
+        let view = host.machine.view();
+        while let Some(action) = self.hosts[index].machine.next_action() {
+            match action {
+                Action::Run(permit) => self.start_iteration(index, permit),
+                Action::Discard { lane } => self.hosts[index].expected.discarded(lane),
+                Action::Emit(event) => {
+                    self.print(index, &event);
+                    self.hosts[index].expected.emitted(&event, &view);
+                    self.milestones.extend(match &event {
+                        EventKind::GaveUp { .. } if view.ending.is_some() => Some("gave up and ended"),
+                        EventKind::GaveUp { .. } => Some("gave up and went on"),
+                        EventKind::RolledBack { .. } => Some("rolled back"),
+                        EventKind::Started(_) if !is_first_start => Some("started again"),
+                        EventKind::Throttled { .. } => Some("throttled"),
+                        EventKind::Notice { message, .. } if message.starts_with("standing by") => Some("stood by"),
+                        _ => None,
+                    });
+                }
+            }
+        }
+        self.hosts[index].expected.after_step(&view);
+    }
+
+    /// A span of up to one of these bounds.
+    fn millis(&mut self, bounds: &[u64]) -> Duration {
+        let bound = bounds[self.random.usize(..bounds.len())];
+        Duration::from_millis(self.random.u64(bound.min(1)..=bound))
+    }
+
+    fn print(&self, host: usize, what: &dyn std::fmt::Debug) {
+        if self.prints_steps {
+            println!("{:9.3} host {host}: {what:?}", self.now.since(Moment::ZERO).as_secs_f64());
+        }
+    }
+}
+
+impl Host {
+    fn new(settings: &Arc<HostSettings>, file: FakeVersion, random: &mut Rng) -> Self {
+        let member = MemberId(random.u64(..));
+        Self {
+            member,
+            machine: LoopMachine::new(settings.clone(), member, file.clone()),
+            expected: Expectations::new(file.clone()),
+            file,
+            clock_error: SignedDuration::from_millis(random.i64(-1500..1500)),
+            iterations: Vec::new(),
+            exchange: None,
+            cut_off_until: Moment::ZERO,
+            load: Totals::default(),
+            has_succeeded: false,
+        }
+    }
+
+    fn deadline(&self, permit: &Permit<FakeVersion>) -> (Moment, Reason) {
+        let signals = self.machine.signals();
+        if permit.has_slot && signals.slots_valid_until < signals.cutoff {
+            return (signals.slots_valid_until, Reason::LeaseLost);
+        }
+        (signals.cutoff, Reason::Shutdown)
+    }
+}
