@@ -74,6 +74,8 @@ mod supervisor;
 #[cfg(test)]
 mod testing;
 mod text;
+#[cfg(feature = "plugins")]
+mod threads;
 mod tls;
 
 pub use jiff::Timestamp;

@@ -27,12 +27,7 @@ impl Trust {
     }
 
     pub fn roots(&self) -> Arc<RootCertStore> {
-        static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            Arc::new(roots)
-        });
-        let mut roots = SYSTEM.clone();
+        let mut roots = system_roots().clone();
         if !self.0.is_empty() {
             Arc::make_mut(&mut roots).add_parsable_certificates(self.0.iter().cloned());
         }
@@ -52,6 +47,16 @@ impl Trust {
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(reqwest::Client::builder().tls_backend_preconfigured(config))
     }
+}
+
+/// They are read from files at the first call.
+pub fn system_roots() -> &'static Arc<RootCertStore> {
+    static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        Arc::new(roots)
+    });
+    &SYSTEM
 }
 
 /// The process's provider if the embedding program has chosen one, and otherwise ring.

@@ -61,10 +61,10 @@ const SIMPLE: &[Simple] = &[
         Some(s.registered.running.database().totals().time.as_secs_f64())
     }),
     ("memory_bytes", "Linear memory of live instances.", |s| {
-        Some(s.plugin.as_ref()?.grants.resources.memory_bytes.load(Relaxed) as f64)
+        Some(s.plugin.as_ref()?.grants.resources.usage.memory_bytes.load(Relaxed) as f64)
     }),
     ("fuel_used_total", "Fuel used, where it is metered.", |s| {
-        Some(s.plugin.as_ref()?.grants.resources.fuel_used.load(Relaxed) as f64)
+        Some(s.plugin.as_ref()?.grants.resources.usage.fuel.load(Relaxed) as f64)
     }),
 ];
 
@@ -109,7 +109,7 @@ impl Scrape {
     fn plugins_own(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut families = BTreeMap::<String, String>::new();
         for Subject { label, plugin, .. } in &self.loops {
-            for (series, value) in plugin.iter().flat_map(|plugin| plugin.grants.resources.metrics.snapshot()) {
+            for (series, value) in plugin.iter().flat_map(|plugin| plugin.grants.metrics()) {
                 let lines = families.entry(format!("plugin_{}", series.name)).or_default();
                 write!(lines, "wasm_iterate_plugin_{}{{{label}", series.name)?;
                 series.labels.iter().try_for_each(|(name, value)| write!(lines, ",{name}=\"{}\"", Label(value)))?;

@@ -75,7 +75,7 @@ impl Host {
     }
 
     /// Lanes run on `lanes`, and background tasks on the current runtime.
-    pub(crate) fn assemble(settings: HostSettings, events: Emitter, lanes: Handle) -> Result<Self, Error> {
+    fn assemble(settings: HostSettings, events: Emitter, lanes: Handle) -> Result<Self, Error> {
         Error::refuse(settings.problems())?;
         let (settings, background) = (Arc::new(settings), Background::new(Handle::current()));
         let fleet: Arc<dyn Fleet> = match &settings.redis {
@@ -100,6 +100,14 @@ impl Host {
             registry: Arc::default(),
             events,
         })
+    }
+
+    /// Like [`Self::assemble`], in the command's own executable.
+    #[cfg(feature = "cli")]
+    pub(crate) fn for_command(settings: HostSettings, events: Emitter, lanes: Handle) -> Result<Self, Error> {
+        let mut host = Self::assemble(settings, events, lanes)?;
+        host.preparer.loader.compiler = crate::plugin::compiler::Compiler::child(host.settings());
+        Ok(host)
     }
 
     pub(crate) fn settings(&self) -> &HostSettings {

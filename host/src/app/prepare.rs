@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
-use crate::capability::{Grants, LoopResources, PrivateFolders};
+use crate::capability::{Grants, PrivateFolders};
 use crate::config::{HostSettings, LoopConfig, Source};
 use crate::error::Error;
 use crate::event::Emitter;
@@ -19,6 +19,7 @@ const STORE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Preparer {
     pub loader: Loader,
+    host: Arc<HostSettings>,
     store: Option<Arc<dyn StateStore>>,
     private: Arc<PrivateFolders>,
 }
@@ -48,7 +49,8 @@ impl Preparer {
         Ok(Self {
             loader: Loader::new(&host, events),
             store: state::open(&host).map_err(|error| Error::setting("state-store", error))?,
-            private: Arc::new(PrivateFolders::new(host)),
+            private: Arc::new(PrivateFolders::new(host.clone())),
+            host,
         })
     }
 
@@ -75,7 +77,8 @@ impl Preparer {
         let any_is_new = requests.iter().any(|request| request.running.is_none());
         let newer_store = if uses_state && any_is_new { self.newer_store().await } else { None };
 
-        let (store, private, count) = (self.store.clone(), self.private.clone(), requests.len());
+        let (host, store, private) = (self.host.clone(), self.store.clone(), self.private.clone());
+        let count = requests.len();
         // Grants are checked against the file system, which may be slow to answer.
         let granted = tokio::task::spawn_blocking(move || {
             let obstacle = newer_store.or_else(|| uses_state.then(|| private.reserve_for_state().err()).flatten());
@@ -87,12 +90,13 @@ impl Preparer {
                     return Err(Error::plugin(&source, format!("it cannot have state: {obstacle}")));
                 }
                 let old = request.running.map(|plugin| plugin.grants.clone());
-                let resources =
-                    old.as_ref().map_or_else(|| LoopResources::new(store.clone()), |old| old.resources.clone());
-                let new = Grants::new(settings, resources)?;
+                let new = Grants::new(settings, store.as_ref(), old.as_deref()).map_err(|mut all| all.remove(0))?;
                 private.check(&new)?;
                 let grants = old.filter(|old| old.is_same_as(&new)).unwrap_or(new);
-                Ok(Prepared { source, plugin: Plugin { code, grants } })
+                let store_url = host.state_store.iter().filter(|_| code.imports_state());
+                let secrets = grants.settings.env.values().chain(&grants.settings.postgres).chain(store_url);
+                let secrets = secrets.filter(|secret| secret.can_rotate()).cloned().collect();
+                Ok(Prepared { source, plugin: Plugin::new(code, grants, secrets) })
             };
             requests.into_iter().zip(codes).map(grant).collect()
         });

@@ -16,7 +16,7 @@ pub fn start(host: &HostContext, grants: &Arc<Grants>, running: &Running) {
     let settings = &grants.settings;
     let (Some(url), Some(_)) = (&settings.postgres, settings.db_connection_budget) else { return };
     // A connection of its own, because the loop's pool is fullest when the count matters most.
-    let pool = Pool::new(url.clone(), grants.trust.clone(), "wasm-iterate sampler".into(), 1);
+    let pool = Pool::new(url.clone(), grants.trust.clone(), "wasm-iterate sampler".into(), 1, Default::default());
     let statement =
         Statement { keep_rows: false, ..Statement::new(ACTIVE, [postgres::application_name(&settings.name)]) };
     let (grants, load, events) = (Arc::downgrade(grants), running.database().clone(), running.events().clone());

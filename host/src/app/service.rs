@@ -34,7 +34,7 @@ pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
         server = Some(Server::bind(address, settings.data_path()).await?);
         events = events.with_sink(feed.clone());
     }
-    let host = Host::assemble(settings, events, lanes.clone())?;
+    let host = Host::for_command(settings, events, lanes.clone())?;
     let (registry, background) = (host.registry.clone(), &host.context.background);
     let liveness =
         Liveness::new(lanes, move |margin| registry.all().iter().any(|one| one.running.is_overdue_by(margin)));

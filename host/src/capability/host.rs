@@ -1,25 +1,54 @@
-//! The `host` interface.
+//! The `host` interface: an iteration's line to the supervisor.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::Sandbox;
-use super::bindings::wasm_iterate::plugin::host::Host;
+use wasmtime::component::Linker;
+use wasmtime_wasi::WasiCtxBuilder;
+use wasmtime_wasi_http::WasiHttpView;
 
-impl Host for Sandbox {
+use super::bindings::wasm_iterate::plugin::host::{self as wit, Host};
+use super::unit::{Access, Capability, GrantContext, HasAccess, InstanceContext};
+use crate::error::Error;
+use crate::outcome::Failure;
+use crate::supervisor::IterationClock;
+
+pub struct Supervision(Arc<IterationClock>);
+
+impl Capability for Supervision {
+    type Grant = ();
+
+    fn link<T: WasiHttpView + 'static>(
+        linker: &mut Linker<T>,
+        access: fn(&mut T) -> Access<'_, Self>,
+    ) -> wasmtime::Result<()> {
+        wit::add_to_linker::<_, HasAccess<Self>>(linker, access)
+    }
+
+    fn grant(_: &GrantContext<'_>, _: Option<&()>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn attach((): &(), instance: &Arc<InstanceContext>, _: &mut WasiCtxBuilder) -> Result<Self, Failure> {
+        Ok(Self(instance.clock.clone()))
+    }
+}
+
+impl Host for Access<'_, Supervision> {
     #[inline]
     fn touch_watchdog(&mut self) {
-        self.clock.touch_lately();
+        self.capability.0.touch_lately();
     }
 
     fn stop_requested(&mut self) -> bool {
-        self.clock.stop_requested()
+        self.capability.0.stop_requested()
     }
 
     fn time_left_ms(&mut self) -> Option<u64> {
-        self.clock.time_left().map(|left| left.as_millis() as u64)
+        self.capability.0.time_left().map(|left| left.as_millis() as u64)
     }
 
     fn retry_after_ms(&mut self, ms: u64) {
-        self.clock.retry_after(Duration::from_millis(ms));
+        self.capability.0.retry_after(Duration::from_millis(ms));
     }
 }

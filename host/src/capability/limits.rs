@@ -1,9 +1,9 @@
 //! Caps on an instance's memories, tables and handles.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::grants::{Grants, LoopResources};
 use crate::config::Size;
 
 /// Open files, sockets, streams, requests and queries of one instance.
@@ -23,21 +23,24 @@ pub enum LimitExceeded {
     Tables,
 }
 
+/// What a loop's instances use, for metrics.
+#[derive(Default)]
+pub struct InstanceUsage {
+    /// Linear memory of those that are live.
+    pub memory_bytes: AtomicU64,
+    pub fuel: AtomicU64,
+}
+
 pub struct Limits {
-    resources: Arc<LoopResources>,
+    usage: Arc<InstanceUsage>,
     max_memory: Size,
     memory: u64,
     table_elements: usize,
 }
 
 impl Limits {
-    pub(super) fn new(grants: &Grants) -> Self {
-        Self {
-            resources: grants.resources.clone(),
-            max_memory: grants.settings.max_memory,
-            memory: 0,
-            table_elements: 0,
-        }
+    pub(super) fn new(max_memory: Size, usage: Arc<InstanceUsage>) -> Self {
+        Self { usage, max_memory, memory: 0, table_elements: 0 }
     }
 }
 
@@ -52,7 +55,7 @@ impl wasmtime::ResourceLimiter for Limits {
         let allowed = maximum.is_none_or(|maximum| desired <= maximum);
         if allowed {
             self.memory = wanted.0;
-            self.resources.memory_bytes.fetch_add(growth, Relaxed);
+            self.usage.memory_bytes.fetch_add(growth, Relaxed);
         }
         Ok(allowed)
     }
@@ -84,6 +87,6 @@ impl wasmtime::ResourceLimiter for Limits {
 
 impl Drop for Limits {
     fn drop(&mut self) {
-        self.resources.memory_bytes.fetch_sub(self.memory, Relaxed);
+        self.usage.memory_bytes.fetch_sub(self.memory, Relaxed);
     }
 }

@@ -14,7 +14,10 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
+use super::unit::{Capability, GrantContext, InstanceContext};
+use crate::error::Error;
 use crate::event::EventKind;
+use crate::outcome::Failure;
 use crate::supervisor::IterationClock;
 use crate::text::MAX_LINE;
 
@@ -24,7 +27,9 @@ const LAST_WORDS_LINES: usize = 12;
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const STDERR: usize = 1;
 
-pub struct Output {
+pub struct Output(Arc<Printer>);
+
+struct Printer {
     clock: Arc<IterationClock>,
     /// Whether this iteration has printed anything.
     used: AtomicBool,
@@ -38,33 +43,39 @@ struct Text {
     last_words: VecDeque<String>,
 }
 
+impl Capability for Output {
+    type Grant = ();
+
+    fn grant(_: &GrantContext<'_>, _: Option<&()>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn attach((): &(), instance: &Arc<InstanceContext>, wasi: &mut WasiCtxBuilder) -> Result<Self, Failure> {
+        let printer = Arc::new(Printer { clock: instance.clock.clone(), used: false.into(), text: Mutex::default() });
+        let stream = |index| Stream { printer: printer.clone(), index, permit: 0 };
+        wasi.stdout(stream(0)).stderr(stream(STDERR));
+        Ok(Self(printer))
+    }
+}
+
 impl Output {
-    pub(super) fn new(clock: Arc<IterationClock>) -> Arc<Self> {
-        Arc::new(Self { clock, used: AtomicBool::new(false), text: Mutex::default() })
-    }
-
-    pub(super) fn attach(self: &Arc<Self>, wasi: &mut WasiCtxBuilder) {
-        wasi.stdout(Stream { output: self.clone(), index: 0, permit: 0 }).stderr(Stream {
-            output: self.clone(),
-            index: STDERR,
-            permit: 0,
-        });
-    }
-
     /// Emits unfinished lines, and gives the last lines of the iteration's standard error.
     #[inline]
-    pub fn end_iteration(&self) -> Vec<String> {
-        if !self.used.load(Relaxed) {
+    pub fn flush(&self) -> Vec<String> {
+        let printer = &self.0;
+        if !printer.used.load(Relaxed) {
             return Vec::new();
         }
-        self.used.store(false, Relaxed);
-        let Text { unfinished, mut last_words } = std::mem::take(&mut *self.text.lock());
+        printer.used.store(false, Relaxed);
+        let Text { unfinished, mut last_words } = std::mem::take(&mut *printer.text.lock());
         for (index, lines) in unfinished.iter().enumerate().filter(|(_, lines)| !lines.0.is_empty()) {
-            self.emit(index, &lines.0, &mut last_words);
+            printer.emit(index, &lines.0, &mut last_words);
         }
         last_words.into()
     }
+}
 
+impl Printer {
     fn write(&self, index: usize, bytes: &[u8]) {
         self.used.store(true, Relaxed);
         let Text { unfinished, last_words } = &mut *self.text.lock();
@@ -106,7 +117,7 @@ impl Lines {
 /// Writes straight through. WASI's own adapter buffers in a task that dies with the store, and can lose a panic's text.
 #[derive(Clone)]
 struct Stream {
-    output: Arc<Output>,
+    printer: Arc<Printer>,
     index: usize,
     /// What is left of the bytes that it was last told it may write.
     permit: usize,
@@ -115,11 +126,11 @@ struct Stream {
 impl OutputStream for Stream {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
         // Writing without asking is harmless until the log falls behind. Then it would fill memory.
-        if bytes.len() > self.permit && self.output.clock.events().backlog().is_some() {
+        if bytes.len() > self.permit && self.printer.clock.events().backlog().is_some() {
             return Err(StreamError::trap("wrote more to standard output or error than check-write allowed"));
         }
         self.permit = self.permit.saturating_sub(bytes.len());
-        self.output.write(self.index, &bytes);
+        self.printer.write(self.index, &bytes);
         Ok(())
     }
 
@@ -128,7 +139,7 @@ impl OutputStream for Stream {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        self.permit = if self.output.clock.events().backlog().is_some() { 0 } else { WRITE_BYTES };
+        self.permit = if self.printer.clock.events().backlog().is_some() { 0 } else { WRITE_BYTES };
         Ok(self.permit)
     }
 
@@ -145,7 +156,7 @@ impl OutputStream for Stream {
 #[async_trait::async_trait]
 impl Pollable for Stream {
     async fn ready(&mut self) {
-        self.output.clock.events().pace().await;
+        self.printer.clock.events().pace().await;
     }
 }
 
@@ -167,7 +178,7 @@ impl IsTerminal for Stream {
 
 impl tokio::io::AsyncWrite for Stream {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.output.write(self.index, bytes);
+        self.printer.write(self.index, bytes);
         Poll::Ready(Ok(bytes.len()))
     }
 

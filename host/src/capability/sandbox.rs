@@ -2,108 +2,93 @@
 
 use std::sync::Arc;
 
+use wasmtime::component::Linker;
 use wasmtime_wasi::p1::WasiP1Ctx;
-use wasmtime_wasi::{FsPerms, WasiCtxBuilder, WasiCtxView, WasiView};
-use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+use wasmtime_wasi::{WasiCtxBuilder, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtxView, WasiHttpView};
 
+use super::all::{Capabilities, HasCapabilities};
 use super::grants::Grants;
 use super::limits::{Limits, MAX_HANDLES, MAX_HOST_CALL_BYTES};
-use super::output::Output;
-use super::{http, postgres, tcp};
-use crate::config::Secret;
+use super::unit::{Effects, InstanceContext};
 use crate::outcome::Failure;
-use crate::policy::blame::{Evidence, Incident};
-use crate::state::Staged;
+use crate::policy::blame::Evidence;
 use crate::supervisor::IterationClock;
+
+/// What the host offers to components, as a refusal lists it.
+pub const OFFERED: &str = "wasm-iterate:plugin@0.1 (host, state, telemetry), wasm-iterate:postgres@0.1 (client) and \
+                           WASI 0.2 (cli, clocks, filesystem, http, io, random, sockets)";
 
 pub struct Sandbox {
     pub limits: Limits,
-    pub output: Arc<Output>,
-    pub clock: Arc<IterationClock>,
-    pub(super) grants: Arc<Grants>,
-    /// Holds the WASI 0.2 context too.
-    pub(super) wasi: WasiP1Ctx,
-    pub(super) tcp: Arc<tcp::Policy>,
-    /// Made by an iteration's first call, like `postgres`, so that one which makes none pays nothing.
-    pub(super) state: Option<Box<Staged>>,
-    pub(super) postgres: Option<Box<postgres::Session>>,
-    http: http::Sender,
-    http_context: WasiHttpCtx,
-    /// Variables that come from files, as this instance was given them.
-    rotating: Vec<(Secret, Arc<str>)>,
+    /// Holds the WASI 0.2 context too. It is dropped before the capabilities, which can then see what outlives it.
+    wasi: WasiP1Ctx,
+    capabilities: Capabilities,
+}
+
+pub fn link(linker: &mut Linker<Sandbox>) -> wasmtime::Result<()> {
+    wasmtime_wasi::p2::add_to_linker_async(linker)?;
+    Capabilities::link(linker)
+}
+
+pub fn link_preview1(linker: &mut wasmtime::Linker<Sandbox>) -> wasmtime::Result<()> {
+    wasmtime_wasi::p1::add_to_linker_async(linker, |sandbox| &mut sandbox.wasi)?;
+    // Wasmtime's own turns statuses from 126 up, such as that of `exit(-1)`, into traps.
+    let exit = |status: i32| wasmtime::Result::<()>::Err(wasmtime_wasi::I32Exit(status).into());
+    linker.allow_shadowing(true).func_wrap("wasi_snapshot_preview1", "proc_exit", exit).map(drop)
 }
 
 impl Sandbox {
-    pub fn new(grants: &Arc<Grants>, clock: &Arc<IterationClock>) -> Result<Self, Failure> {
-        let settings = &grants.settings;
-        let (output, tcp) = (Output::new(clock.clone()), tcp::Policy::new(grants.clone(), clock.clone()));
-        let mut wasi = WasiCtxBuilder::new();
-        wasi.arg(&settings.name).args(&settings.args).max_random_size(MAX_HOST_CALL_BYTES as u64);
-        output.attach(&mut wasi);
-        tcp.attach(&mut wasi);
-        let mut rotating = Vec::new();
-        for (name, secret) in &settings.env {
-            let value = secret.reveal();
-            wasi.env(name, &value);
-            rotating.extend(secret.can_rotate().then(|| (secret.clone(), value)));
-        }
-        for dir in &grants.dirs {
-            let opened = wasi.preopened_dir(
-                &dir.host,
-                &dir.guest,
-                if dir.writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly },
-            );
-            opened.map_err(|error| {
-                Failure::retry(format!("cannot open {}, which dir grants: {error}", dir.host.display()))
-            })?;
-        }
-        let mut wasi = wasi.build_p1();
-        wasi.ctx().table.set_max_capacity(MAX_HANDLES);
-        Ok(Self {
-            limits: Limits::new(grants),
-            output,
+    /// `version` is higher for each later version of the loop.
+    pub async fn new(grants: &Grants, version: u64, clock: &Arc<IterationClock>) -> Result<Self, Failure> {
+        let Grants { settings, resources, granted, .. } = grants;
+        let instance = Arc::new(InstanceContext {
+            settings: settings.clone(),
             clock: clock.clone(),
-            grants: grants.clone(),
-            wasi,
-            tcp,
-            state: None,
-            postgres: None,
-            http: http::Sender::new(grants.clone(), clock.clone()),
-            http_context: WasiHttpCtx::new(),
-            rotating,
-        })
+            threads: resources.threads.clone(),
+            version,
+            complaints: resources.complaints.clone(),
+        });
+        let mut wasi = WasiCtxBuilder::new();
+        let capabilities = Capabilities::attach(granted, &instance, &mut wasi).await?;
+        let mut wasi = wasi.max_random_size(MAX_HOST_CALL_BYTES as u64).build_p1();
+        wasi.ctx().table.set_max_capacity(MAX_HANDLES);
+        Ok(Self { limits: Limits::new(settings.max_memory, resources.usage.clone()), wasi, capabilities })
     }
 
-    /// Whether a variable's file has changed since the instance was made.
     #[inline]
     pub fn is_stale(&self) -> bool {
-        self.rotating.iter().any(|(secret, given)| secret.reveal() != *given)
+        self.capabilities.is_stale()
     }
 
-    /// Whether the iteration did anything that [`Self::end_iteration`] must see to.
+    /// Emits unfinished lines, and gives the last lines of the iteration's standard error.
+    #[inline]
+    pub fn flush_output(&self) -> Vec<String> {
+        self.capabilities.output.flush()
+    }
+
     #[inline]
     pub fn has_effects(&self) -> bool {
-        self.state.is_some() || self.postgres.is_some() || self.http.is_active()
+        self.capabilities.has_effects()
     }
 
     /// Ends an iteration's requests and queries, and commits its state if it succeeded.
-    /// False means that something which the plugin did was undone, so its memory cannot be trusted.
+    /// False means that something which the plugin did was undone.
     pub async fn end_iteration(&mut self, evidence: &mut Evidence) -> bool {
-        self.http.end_iteration().await;
-        let mut nothing_undone = true;
-        if let Some(session) = self.postgres.take() {
-            let was_stopped =
-                evidence.judge().is_err_and(|failure| failure.reason.is_crash() || !failure.reason.is_handlers_fault());
-            if session.end(was_stopped).await {
-                evidence.incidents.push(Incident::TransactionLeftOpen);
-                nothing_undone = false;
-            }
-        }
-        if let Some(mut staged) = self.state.take() {
-            nothing_undone &= super::state::end_iteration(&mut staged, evidence).await;
-            *self.grants.resources.read_plan.lock() = staged.next_plan();
-        }
-        nothing_undone
+        self.capabilities.end_iteration(evidence).await == Effects::Stand
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.capabilities.detach(self.wasi.ctx().table);
+    }
+}
+
+impl HasCapabilities for Sandbox {
+    #[inline]
+    fn parts(&mut self) -> (&mut Capabilities, &mut WasiP1Ctx) {
+        (&mut self.capabilities, &mut self.wasi)
     }
 }
 
@@ -115,6 +100,6 @@ impl WasiView for Sandbox {
 
 impl WasiHttpView for Sandbox {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
-        WasiHttpCtxView { hooks: &mut self.http, table: self.wasi.ctx().table, ctx: &mut self.http_context }
+        self.capabilities.http.view(self.wasi.ctx().table)
     }
 }

@@ -1,12 +1,18 @@
 //! The `telemetry` interface: a plugin's own logs and metrics.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
+use wasmtime::component::Linker;
+use wasmtime_wasi::WasiCtxBuilder;
+use wasmtime_wasi_http::WasiHttpView;
 
-use super::Sandbox;
 use super::bindings::wasm_iterate::plugin::telemetry::{self as wit, Host, Pairs};
+use super::unit::{Access, Capability, GrantContext, HasAccess, InstanceContext};
+use crate::error::Error;
 use crate::event::{EventKind, Level};
+use crate::outcome::Failure;
 use crate::text::shorten;
 
 const MAX_FIELDS: usize = 32;
@@ -15,9 +21,28 @@ const MAX_LABELS: usize = 8;
 const MAX_NAME_BYTES: usize = 128;
 const MAX_LABEL_BYTES: usize = 256;
 
+pub struct Telemetry {
+    instance: Arc<InstanceContext>,
+    metrics: Arc<Metrics>,
+}
+
 /// The series that one loop's plugin has reported.
+///
+/// Once a new version runs, those of older ones are not shown and make way for its own. Until then they are kept,
+/// so that a counter which the new version has too goes on from its value.
 #[derive(Default)]
-pub struct Metrics(Mutex<BTreeMap<Series, f64>>);
+pub struct Metrics(Mutex<Reported>);
+
+#[derive(Default)]
+struct Reported {
+    latest_version: u64,
+    series: BTreeMap<Series, Sample>,
+}
+
+struct Sample {
+    value: f64,
+    version: u64,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Series {
@@ -26,7 +51,32 @@ pub struct Series {
     pub labels: BTreeMap<String, String>,
 }
 
-impl Host for Sandbox {
+impl Capability for Telemetry {
+    type Grant = Arc<Metrics>;
+
+    fn link<T: WasiHttpView + 'static>(
+        linker: &mut Linker<T>,
+        access: fn(&mut T) -> Access<'_, Self>,
+    ) -> wasmtime::Result<()> {
+        wit::add_to_linker::<_, HasAccess<Self>>(linker, access)
+    }
+
+    fn grant(_: &GrantContext<'_>, previous: Option<&Arc<Metrics>>) -> Result<Arc<Metrics>, Error> {
+        Ok(previous.cloned().unwrap_or_default())
+    }
+
+    async fn attach(
+        metrics: &Arc<Metrics>,
+        instance: &Arc<InstanceContext>,
+        _: &mut WasiCtxBuilder,
+    ) -> Result<Self, Failure> {
+        let latest_version = &mut metrics.0.lock().latest_version;
+        *latest_version = instance.version.max(*latest_version);
+        Ok(Self { instance: instance.clone(), metrics: metrics.clone() })
+    }
+}
+
+impl Host for Access<'_, Telemetry> {
     async fn log(&mut self, level: wit::Level, message: String, fields: Pairs) {
         let level = match level {
             wit::Level::Trace => Level::Trace,
@@ -36,54 +86,56 @@ impl Host for Sandbox {
             wit::Level::Error => Level::Error,
         };
         let fields = fields.into_iter().take(MAX_FIELDS).map(|(key, value)| (shorten(key), shorten(value))).collect();
-        self.clock.emit(EventKind::Log { level, message: shorten(message), fields });
-        self.clock.events().pace().await;
+        let clock = &self.capability.instance.clock;
+        clock.emit(EventKind::Log { level, message: shorten(message), fields });
+        clock.events().pace().await;
     }
 
     fn counter_add(&mut self, name: String, labels: Pairs, amount: f64) {
         let problem = !(amount >= 0.0 && amount.is_finite());
         let full_name = format!("{}_total", name.trim_end_matches("_total"));
-        self.report(full_name, labels, problem.then_some("a counter only goes up, by finite amounts"), |total| {
-            total + amount
-        });
+        self.capability.report(
+            full_name,
+            labels,
+            problem.then_some("a counter only goes up, by finite amounts"),
+            |total| total + amount,
+        );
     }
 
     fn gauge_set(&mut self, name: String, labels: Pairs, value: f64) {
         let problem = name.ends_with("_total").then_some("only a counter's name may end in _total");
-        self.report(name, labels, problem, |_| value);
+        self.capability.report(name, labels, problem, |_| value);
     }
 }
 
-impl Sandbox {
+impl Telemetry {
     fn report(&self, name: String, labels: Pairs, problem: Option<&'static str>, update: impl FnOnce(f64) -> f64) {
         let series = Series { name, labels: labels.into_iter().take(MAX_LABELS + 1).collect() };
-        let problem = problem
-            .or_else(|| series.problem())
-            .or_else(|| self.grants.resources.metrics.update(&series, update).err());
-        if let Some(problem) = problem {
-            self.grants.complain(
-                &self.clock,
-                format!("dropped the metric {:?}: {problem}", series.name),
-                EventKind::warning,
-            );
+        let problem = problem.or_else(|| series.problem());
+        if let Some(problem) = problem.or_else(|| self.metrics.update(&series, self.instance.version, update).err()) {
+            self.instance.complain(format!("dropped the metric {:?}: {problem}", series.name), EventKind::warning);
         }
     }
 }
 
 impl Metrics {
     pub fn snapshot(&self) -> BTreeMap<Series, f64> {
-        self.0.lock().clone()
+        let reported = self.0.lock();
+        let current = reported.series.iter().filter(|(_, sample)| sample.version == reported.latest_version);
+        current.map(|(series, sample)| (series.clone(), sample.value)).collect()
     }
 
-    fn update(&self, series: &Series, update: impl FnOnce(f64) -> f64) -> Result<(), &'static str> {
-        let mut all = self.0.lock();
-        if let Some(value) = all.get_mut(series) {
-            *value = update(*value);
-        } else if all.len() < MAX_SERIES {
-            all.insert(series.clone(), update(0.0));
-        } else {
-            return Err("a loop may have 500 series; keep ids and other unbounded values out of labels");
+    fn update(&self, series: &Series, version: u64, update: impl FnOnce(f64) -> f64) -> Result<(), &'static str> {
+        let all = &mut self.0.lock().series;
+        if let Some(sample) = all.get_mut(series) {
+            *sample = Sample { value: update(sample.value), version: version.max(sample.version) };
+            return Ok(());
         }
+        if all.len() == MAX_SERIES {
+            let outdated = all.extract_if(.., |_, sample| sample.version < version).next();
+            outdated.ok_or("a loop may have 500 series; keep ids and other unbounded values out of labels")?;
+        }
+        all.insert(series.clone(), Sample { value: update(0.0), version });
         Ok(())
     }
 }

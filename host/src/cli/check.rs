@@ -4,20 +4,19 @@ use std::fmt::{self, Write};
 
 use jiff::Timestamp;
 
-use super::target::Target;
+use super::target::RunArgs;
 use crate::app::prepare::Prepared;
 use crate::app::{Host, kernel_limits};
+use crate::capability::{GRANT_SETTINGS, denied_imports};
 use crate::config::{Config, HostSettings, LoopSettings, Setting};
 use crate::event::Emitter;
 use crate::plugin::{Kind, Plugin};
 use crate::text::Escaped;
 
-const GRANTS: [&str; 6] = ["env", "dir", "allow-http", "allow-tcp", "postgres", "ca-file"];
-
-pub async fn execute(target: &Target) -> anyhow::Result<u8> {
+pub async fn execute(target: &RunArgs) -> anyhow::Result<u8> {
     let Config { host: settings, loops } = target.read()?;
     kernel_limits::check(&loops)?;
-    let host = Host::assemble(settings.clone(), Emitter::default(), tokio::runtime::Handle::current())?;
+    let host = Host::for_command(settings.clone(), Emitter::default(), tokio::runtime::Handle::current())?;
 
     let mut report = String::new();
     for prepared in host.preparer.prepare_all(loops).await? {
@@ -29,7 +28,7 @@ pub async fn execute(target: &Target) -> anyhow::Result<u8> {
     super::print(report + "\nok\n")
 }
 
-fn describe(out: &mut String, Prepared { source, plugin: Plugin { code, grants } }: &Prepared) -> fmt::Result {
+fn describe(out: &mut String, Prepared { source, plugin: Plugin { code, grants, .. } }: &Prepared) -> fmt::Result {
     let given = &grants.settings;
     let settings = LoopSettings {
         watchdog: Some(given.watchdog.unwrap_or(code.kind.default_watchdog())),
@@ -47,21 +46,15 @@ fn describe(out: &mut String, Prepared { source, plugin: Plugin { code, grants }
     section(out, "plugin", [format!("{source} ({kind})")])?;
     section(out, "digest", [code.digest.clone()])?;
     section(out, "imports", code.imports.iter().cloned())?;
-    section(out, "grants", in_force(LoopSettings::ALL, &settings, |key| GRANTS.contains(&key)))?;
-    let wants = [
-        ("wasi:http/outgoing-handler", "allow-http", settings.allow_http.is_empty()),
-        ("wasi:sockets/tcp@", "allow-tcp", settings.allow_tcp.is_empty()),
-        ("wasm-iterate:postgres/", "postgres", settings.postgres.is_none()),
-    ];
-    let ungranted = wants
-        .into_iter()
-        .filter(|(import, _, unset)| *unset && code.imports.iter().any(|name| name.starts_with(import)));
+    section(out, "grants", in_force(LoopSettings::ALL, &settings, is_grant))?;
+    let ungranted =
+        denied_imports(&settings).filter(|(import, _)| code.imports.iter().any(|name| name.starts_with(import)));
     section(
         out,
         "denied",
-        ungranted.map(|(import, key, _)| format!("{}, without {key}", import.trim_end_matches(['@', '/']))),
+        ungranted.map(|(import, key)| format!("{}, without {key}", import.trim_end_matches(['@', '/']))),
     )?;
-    section(out, "settings", in_force(LoopSettings::ALL, &settings, |key| key != "name" && !GRANTS.contains(&key)))?;
+    section(out, "settings", in_force(LoopSettings::ALL, &settings, |key| key != "name" && !is_grant(key)))?;
     if let Some(schedule) = &settings.schedule {
         let times =
             std::iter::successors(Some(Timestamp::now()), |time| schedule.next_after(*time, &settings.timezone));
@@ -72,6 +65,10 @@ fn describe(out: &mut String, Prepared { source, plugin: Plugin { code, grants }
         )?;
     }
     writeln!(out)
+}
+
+fn is_grant(key: &str) -> bool {
+    GRANT_SETTINGS.iter().any(|keys| keys.contains(&key))
 }
 
 fn in_force<'a, T>(

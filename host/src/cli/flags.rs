@@ -124,4 +124,8 @@ flag_group!(
     host_flags(|key| matches!(key, "data-dir" | "state-store" | "namespace")).map(|flag| flag.global(true))
 );
 flag_group!(AddressFlags, HostSettings, host_flags(|key| matches!(key, "data-dir" | "listen")));
-flag_group!(CacheFlags, HostSettings, host_flags(|key| key == "cache-dir"));
+flag_group!(
+    CacheFlags,
+    HostSettings,
+    host_flags(|key| matches!(key, "cache-dir" | "max-compile-time" | "max-compile-memory"))
+);

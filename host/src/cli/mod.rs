@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+use crate::plugin::compiler;
 use crate::text::Escaped;
 
 /// A command that was understood, and did not succeed.
@@ -29,9 +30,9 @@ const CUT_OFF: u8 = 3;
 #[command(name = "wasm-iterate", version, max_term_width = 110)]
 enum Command {
     /// Run one plugin, or the loops of a TOML file
-    Run(target::Target),
+    Run(target::RunArgs),
     /// Validate a plugin or a TOML file without running it, and show what it imports and is granted
-    Check(target::Target),
+    Check(target::RunArgs),
     /// Make a new plugin project
     New(new::Args),
     /// Publish a plugin to an OCI registry
@@ -52,6 +53,8 @@ enum Command {
     Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    #[command(name = compiler::SUBCOMMAND, hide = true)]
+    Compile { job: String },
 }
 
 /// Runs the command that the process was given.
@@ -88,6 +91,7 @@ impl Command {
             Self::Trigger(args) => steer::execute("trigger", args).await,
             Self::Reload(args) => steer::execute("reload", args).await,
             Self::State(args) => state::execute(args).await,
+            Self::Compile { job } => compiler::serve(&job).map(|()| 0),
             Self::Schema => print(format!("{:#}\n", crate::config::reference::schema())),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -8,6 +8,7 @@ use super::FAILURE;
 use super::flags::CacheFlags;
 use crate::config::Source;
 use crate::event::Emitter;
+use crate::plugin::compiler::Compiler;
 use crate::plugin::{Demand, Haste, Loader, oci};
 
 #[derive(clap::Args)]
@@ -27,7 +28,9 @@ pub async fn execute(args: Args) -> anyhow::Result<u8> {
     };
     // What no host could load is not published.
     let source = Source::File(args.plugin);
-    let loader = Loader::new(&args.flags.0.host(Default::default())?, Emitter::default());
+    let settings = args.flags.0.host(Default::default())?;
+    let mut loader = Loader::new(&settings, Emitter::default());
+    loader.compiler = Compiler::child(&settings);
     let binary = loader.fetch(&source, Haste::SomeoneWaits).await.with_context(|| source.to_string())?;
     let code = loader
         .compile(&source, binary.clone(), Demand::default(), Haste::SomeoneWaits)

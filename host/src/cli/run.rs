@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use super::target::Target;
+use super::target::RunArgs;
 use super::{CUT_OFF, FAILURE, NOTHING_RAN};
 use crate::app::reload::Plan;
 use crate::app::{Exit, service};
@@ -11,8 +11,10 @@ use crate::config::{self, HostSettings, LogFormat};
 use crate::event::EventKind;
 use crate::observe::Style;
 
-pub async fn execute(target: Target) -> anyhow::Result<u8> {
-    let lanes = tokio::runtime::Builder::new_multi_thread().thread_name("lanes").enable_all().build()?;
+pub async fn execute(target: RunArgs) -> anyhow::Result<u8> {
+    let mut lanes = tokio::runtime::Builder::new_multi_thread();
+    // Each loop has a cap of its own. One for all would let a loop's stuck calls hold up the others'.
+    let lanes = lanes.thread_name("lanes").max_blocking_threads(u32::MAX as usize).enable_all().build()?;
     let reader = target.clone();
     let outcome =
         service::run(Plan { file: target.file(), read: Arc::new(move || reader.read()) }, lanes.handle().clone()).await;
@@ -36,7 +38,7 @@ pub async fn execute(target: Target) -> anyhow::Result<u8> {
 }
 
 /// The format that was asked for, as far as settings that may be broken can tell.
-fn log_format(target: &Target) -> LogFormat {
+fn log_format(target: &RunArgs) -> LogFormat {
     let mut host = target.file().and_then(|path| config::file::read_host(&path).ok()).unwrap_or_default();
     target.host_flags.0.apply(HostSettings::ALL, &mut host);
     host.log_format

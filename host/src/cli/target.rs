@@ -9,7 +9,7 @@ use crate::capability::Grants;
 use crate::config::{self, Config, HostSettings, LoopConfig, LoopSettings, Source};
 
 #[derive(Clone, clap::Args)]
-pub struct Target {
+pub struct RunArgs {
     /// A .wasm file, an oci://REGISTRY/NAME:TAG reference, or a .toml file of loops
     #[arg(value_name = "PLUGIN|FILE")]
     path: PathBuf,
@@ -19,7 +19,7 @@ pub struct Target {
     pub host_flags: HostFlags,
 }
 
-impl Target {
+impl RunArgs {
     pub fn file(&self) -> Option<PathBuf> {
         self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")).then(|| self.path.clone())
     }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::declare::{settings, words};
 use super::secret::Secret;
-use super::value::Scalar;
+use super::value::{Scalar, Size};
 use crate::event::Level;
 
 settings! {
     /// The settings of a host. Each field has a builder method of the same name.
     ///
-    /// Those about logs, `listen`, `keep-running` and `watch` concern the command-line host alone.
+    /// Those about logs and compiling, `listen`, `keep-running` and `watch` concern the command-line host alone.
     pub struct HostSettings {
         /// Write logs for people (`text`), or as one JSON object a line (`json`).
         "log-format" "FORMAT" log_format: LogFormat = LogFormat::Text;
@@ -31,6 +31,10 @@ settings! {
         "keep-running" "BOOL" keep_running: bool = false;
         /// Keep compiled and pulled plugins here. It is safe to delete, and optional if unwritable.
         "cache-dir" "DIR" cache_dir: Option<PathBuf> = None => "wasm-iterate in $XDG_CACHE_HOME or ~/.cache";
+        /// Refuse a plugin whose compilation takes more processor time than this, over all cores. 0 is off.
+        "max-compile-time" "DURATION" max_compile_time: Duration = Duration::from_mins(5);
+        /// Refuse a plugin whose compilation takes more memory than this.
+        "max-compile-memory" "SIZE" max_compile_memory: Size = Size(4 << 30);
         /// Share limits, schedules and pauses with other hosts through this Redis.
         "redis" "URL" redis: Option<Secret> = None;
         /// Form one fleet with the hosts that have the same Redis and namespace.

@@ -244,6 +244,31 @@ impl Scalar for String {
     }
 }
 
+impl Scalar for Secret {
+    const SHAPE: Shape = Shape::Secret;
+
+    fn parse(text: &str, _: &Path) -> Result<Self, String> {
+        Ok(text.into())
+    }
+
+    fn show(&self) -> String {
+        format!("{self:?}")
+    }
+
+    fn read(input: &Input, base: &Path) -> Result<Self, String> {
+        match input {
+            Input::Text(text) => return Self::parse(text, base),
+            Input::Table(entries) => match &entries[..] {
+                [(key, Input::Text(name))] if key == "env" => return Self::from_env(name.trim()),
+                [(key, Input::Text(path))] if key == "file" => return Self::from_file(base.join(path.trim())),
+                _ => {}
+            },
+            Input::List(_) => {}
+        }
+        Err("expected text, { env = \"NAME\" } or { file = \"PATH\" }".into())
+    }
+}
+
 impl Scalar for PathBuf {
     fn parse(text: &str, base: &Path) -> Result<Self, String> {
         Ok(base.join(text))

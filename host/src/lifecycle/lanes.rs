@@ -28,7 +28,7 @@ pub enum Activity {
 
 #[derive(Default)]
 pub struct Lanes {
-    all: Vec<Lane>,
+    all: Vec<LaneState>,
     /// How many the settings ask for.
     count: u32,
     /// `None` under a schedule.
@@ -41,7 +41,7 @@ pub struct Lanes {
     done: u32,
 }
 
-struct Lane {
+struct LaneState {
     activity: Activity,
     pacing: Pacing,
 }
@@ -50,7 +50,7 @@ impl Lanes {
     /// Adds or retires lanes, and applies a new `wait-time` to the waits that are under way.
     pub fn configure(&mut self, count: u32, wait_time: Option<Duration>) {
         let total = self.all.len().max(count as usize);
-        self.all.resize_with(total, || Lane { activity: Activity::Unused, pacing: Pacing::default() });
+        self.all.resize_with(total, || LaneState { activity: Activity::Unused, pacing: Pacing::default() });
         self.count = count;
         self.wait_time = wait_time;
         self.ready.retain(|lane| *lane < count);

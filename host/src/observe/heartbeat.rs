@@ -87,9 +87,10 @@ impl Heartbeat {
                     }
                 };
                 let outcome = tokio::select! {
-                    outcome = ping(&url, &trust) => outcome,
+                    outcome = ping(&url, trust) => outcome,
                     () = overtaken => continue,
                 };
+                url.take_warning().into_iter().for_each(|warning| self.events.emit(EventKind::warning(warning)));
                 if let Err(error) = outcome {
                     self.events.emit(EventKind::warning(format!("could not ping {setting}: {error:#}")));
                 }
@@ -159,15 +160,14 @@ impl Sink for Heartbeat {
 }
 
 /// Errors never hold the URL, which is all that it takes to fake a heartbeat.
-async fn ping(url: &Secret, trust: &Trust) -> anyhow::Result<()> {
-    let client = trust
-        .http_client()?
-        .timeout(TIMEOUT)
-        .user_agent(concat!("wasm-iterate/", env!("CARGO_PKG_VERSION")))
-        .build()?;
+async fn ping(url: &Secret, trust: Trust) -> anyhow::Result<()> {
+    // The system's roots are read from files.
+    let client = tokio::task::spawn_blocking(move || trust.http_client()).await??;
+    let client = client.timeout(TIMEOUT).user_agent(concat!("wasm-iterate/", env!("CARGO_PKG_VERSION"))).build()?;
     let mut waits = RETRY_WAITS.into_iter();
     loop {
-        let Err(error) = client.get(url.reveal().trim()).send().await.and_then(reqwest::Response::error_for_status)
+        let Err(error) =
+            client.get(url.current().await.trim()).send().await.and_then(reqwest::Response::error_for_status)
         else {
             return Ok(());
         };

@@ -15,7 +15,7 @@ const FULL_RESERVATION: u64 = (4 << 30) + (64 << 20);
 const ADDRESS_SPACE: u64 = 1 << 46;
 
 /// What makes compiled code differ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Flavour {
     pub metered: bool,
     /// Bounds checks in place of guard regions. They halve the speed of some code,

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ use super::code::Code;
 use super::instance::{self, LiveInstance};
 use super::{diagnose, ticker};
 use crate::capability::{Grants, Sandbox};
-use crate::config::{Instance, LoopSettings};
+use crate::config::{Instance, LoopSettings, Secret};
+use crate::event::{Emitter, EventKind};
 use crate::outcome::{Outcome, Reason};
 use crate::policy::blame::{Evidence, Incident};
 use crate::supervisor::{Handler, Iteration};
@@ -21,6 +23,10 @@ use crate::supervisor::{Handler, Iteration};
 pub struct Plugin {
     pub code: Arc<Code>,
     pub grants: Arc<Grants>,
+    /// The secrets in files that its iterations depend on.
+    secrets: Arc<[Secret]>,
+    /// Higher for each one that is made.
+    version: u64,
 }
 
 #[derive(Default)]
@@ -51,12 +57,33 @@ impl Handler for Plugin {
     fn with_code_of(&self, other: &Self) -> Option<Self> {
         // Whether code counts fuel is settled when it is compiled.
         let fits = other.code.metered == self.code.metered && other.code.check(self.settings()).is_ok();
-        fits.then(|| Self { code: other.code.clone(), grants: self.grants.clone() })
+        fits.then(|| Self::new(other.code.clone(), self.grants.clone(), self.secrets.clone()))
+    }
+
+    #[inline]
+    fn prepare<'a>(&'a self, events: &'a Emitter) -> Option<BoxFuture<'a, ()>> {
+        let warn = || {
+            self.secrets
+                .iter()
+                .filter_map(Secret::take_warning)
+                .for_each(|warning| events.emit(EventKind::warning(warning)))
+        };
+        // Each is asked, so that all are read at once.
+        if self.secrets.iter().filter(|secret| secret.is_stale()).count() == 0 {
+            warn();
+            return None;
+        }
+        Some(Box::pin(async move {
+            for secret in &*self.secrets {
+                secret.current().await;
+            }
+            warn();
+        }))
     }
 
     #[inline]
     async fn iterate(&self, kept: &mut KeptInstance, iteration: &Iteration) -> Outcome {
-        let Self { code, grants } = self;
+        let Self { code, grants, version, .. } = self;
         kept.has_returned = false;
         if kept.instance.as_ref().is_some_and(|instance| instance.store.data().is_stale()) {
             kept.instance = None;
@@ -66,7 +93,10 @@ impl Handler for Plugin {
             let program = pooled.unwrap_or(&code.on_demand);
             let instance = match &mut kept.instance {
                 Some(instance) => instance,
-                none => none.insert(Box::new(LiveInstance::new(program, Sandbox::new(grants, &iteration.clock)?))),
+                none => {
+                    let sandbox = Box::pin(Sandbox::new(grants, *version, &iteration.clock)).await?;
+                    none.insert(Box::new(LiveInstance::new(program, sandbox, iteration.clock.clone())))
+                }
             };
             if code.metered {
                 instance.store.set_fuel(grants.settings.fuel).map_err(anyhow::Error::from)?;
@@ -84,7 +114,7 @@ impl Handler for Plugin {
                     *kept = KeptInstance { on_demand: true, ..KeptInstance::default() };
                 }
                 Err(error) => {
-                    return diagnose::outcome(&error, &instance.store.data().output.end_iteration(), &grants.settings);
+                    return diagnose::outcome(&error, &instance.store.data().flush_output(), &grants.settings);
                 }
             }
         }
@@ -97,10 +127,10 @@ impl Handler for Plugin {
         evidence: &'a mut Evidence,
     ) -> Option<BoxFuture<'a, ()>> {
         let instance = kept.instance.as_mut()?;
-        instance.store.data().output.end_iteration();
+        instance.store.data().flush_output();
         if self.code.metered {
             let used = self.grants.settings.fuel.saturating_sub(instance.store.get_fuel().unwrap_or(0));
-            self.grants.resources.fuel_used.fetch_add(used, Relaxed);
+            self.grants.resources.usage.fuel.fetch_add(used, Relaxed);
         }
         if !kept.has_returned {
             evidence
@@ -120,6 +150,11 @@ impl Handler for Plugin {
 }
 
 impl Plugin {
+    pub fn new(code: Arc<Code>, grants: Arc<Grants>, secrets: Arc<[Secret]>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { code, grants, secrets, version: MADE.fetch_add(1, Relaxed) + 1 }
+    }
+
     /// An instance is kept only if it returned, and all that it believes it did has happened.
     #[inline]
     fn keep_if_sound(&self, kept: &mut KeptInstance, evidence: &Evidence, nothing_undone: bool) {

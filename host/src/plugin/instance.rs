@@ -12,7 +12,7 @@ use crate::capability::bindings::exports::wasm_iterate::plugin::iterate as wit;
 use crate::capability::{MAX_HANDLES, MAX_HOST_CALL_BYTES, Sandbox};
 use crate::clock::Moment;
 use crate::outcome::{Failure, Next, Outcome};
-use crate::supervisor::Iteration;
+use crate::supervisor::{Iteration, IterationClock};
 
 /// A guest that yields this close to a deadline may never be resumed, so its backtrace is taken first.
 const LAST_MOMENTS: Duration = Duration::from_millis(250);
@@ -28,7 +28,7 @@ pub struct LiveInstance {
 
 impl LiveInstance {
     /// Makes the store. The first call instantiates, so that start functions run under the deadlines.
-    pub fn new(program: &Program, sandbox: Sandbox) -> Self {
+    pub fn new(program: &Program, sandbox: Sandbox, clock: Arc<IterationClock>) -> Self {
         let mut store = Store::new(program.engine(), sandbox);
         store.limiter(|sandbox| &mut sandbox.limits);
         store.set_hostcall_fuel(MAX_HOST_CALL_BYTES);
@@ -39,7 +39,7 @@ impl LiveInstance {
         let preempted_at = Arc::<Mutex<_>>::default();
         let place = preempted_at.clone();
         store.epoch_deadline_callback(move |store| {
-            if store.data().clock.due() < Moment::now() + LAST_MOMENTS {
+            if clock.due() < Moment::now() + LAST_MOMENTS {
                 *place.lock() = Some(WasmBacktrace::capture(&store));
             }
             let place = place.clone();

@@ -1,30 +1,33 @@
 //! From a source to checked, compiled code.
 
 use std::hash::{Hash, Hasher};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::task::spawn_blocking;
-use wasmtime::Engine;
 
 use super::binary::Binary;
 use super::cache::Cache;
 use super::code::{Code, Demand};
+use super::compiler::{CompileJob, Compiler};
 use super::oci;
 use super::program::{Artifact, Program};
 use crate::config::{HostSettings, Source, TrustedKey};
 use crate::event::{Emitter, EventKind, Level};
+use crate::text::Exact;
 
 /// A plugin of this size takes long enough to compile that the log should say so.
 const SLOW_TO_COMPILE: usize = 2 << 20;
+const FIRST_REMINDER: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Loader {
     cache: Cache,
     keys: Vec<TrustedKey>,
     events: Emitter,
+    pub compiler: Compiler,
 }
 
 /// How a load should behave toward the rest of the host.
@@ -39,7 +42,12 @@ pub enum Haste {
 
 impl Loader {
     pub fn new(host: &HostSettings, events: Emitter) -> Self {
-        Self { cache: Cache::new(host.cache_path()), keys: host.trusted_key.clone(), events }
+        Self {
+            cache: Cache::new(host.cache_path()),
+            keys: host.trusted_key.clone(),
+            events,
+            compiler: Compiler::InProcess,
+        }
     }
 
     /// Gets a plugin's bytes, and checks their signature.
@@ -52,6 +60,7 @@ impl Loader {
         spawn_blocking(move || binary.verify(&keys).map(|()| Arc::new(binary))).await?
     }
 
+    /// Dropping the future withdraws a compilation, where the compiler allows.
     pub async fn compile(
         &self,
         source: &Source,
@@ -59,73 +68,66 @@ impl Loader {
         demand: Demand,
         haste: Haste,
     ) -> anyhow::Result<Arc<Code>> {
-        let (loader, name) = (self.clone(), source.to_string());
-        spawn_blocking(move || loader.load(&name, &binary, demand, haste).map(Arc::new)).await?
-    }
-
-    fn load(&self, name: &str, binary: &Binary, demand: Demand, haste: Haste) -> anyhow::Result<Code> {
         let (engine, is_component) = (demand.flavour().engine()?, binary.is_component()?);
         let mut key = Key(binary.digest.clone().into_bytes());
         engine.precompile_compatibility_hash().hash(&mut key);
-        let artifact = match self.cache.get(&key.0) {
-            Some(bytes) => Artifact { bytes, is_component },
-            None => {
-                let artifact =
-                    Artifact { bytes: self.precompile(name, &engine, binary, is_component, haste)?, is_component };
-                if let Err(error) = self.cache.put(&key.0, &artifact.bytes) {
-                    self.events.emit(EventKind::info(format!(
-                        "cannot cache the compiled plugin, so each start compiles it again: {error}; set cache-dir to \
-                         a writable folder"
-                    )));
-                }
-                artifact
-            }
+        let (cache, digest) = (self.cache.clone(), binary.digest.clone());
+        let (cached, key) = spawn_blocking(move || (cache.get(&key.0), key)).await?;
+        let (is_new, job) = (
+            cached.is_none(),
+            CompileJob { flavour: demand.flavour(), is_component, is_unhurried: haste == Haste::Unhurried },
+        );
+        let bytes = match cached {
+            Some(bytes) => bytes,
+            None => self.compile_in_view(source, binary, job, haste).await?,
         };
-        Ok(Code::new(binary.digest.clone(), Program::link(&engine, &artifact)?, &artifact, demand))
+
+        let this = self.clone();
+        spawn_blocking(move || {
+            if is_new && let Err(error) = this.cache.put(&key.0, &bytes) {
+                this.events.emit(EventKind::info(format!(
+                    "cannot cache the compiled plugin, so each start compiles it again: {error}; set cache-dir to a \
+                     writable folder"
+                )));
+            }
+            let artifact = Artifact { bytes, is_component };
+            Ok(Arc::new(Code::new(digest, Program::link(&engine, &artifact)?, &artifact, demand)))
+        })
+        .await?
     }
 
-    fn precompile(
+    /// Compiles, and shows on the terminal or in the log that it does.
+    async fn compile_in_view(
         &self,
-        name: &str,
-        engine: &Engine,
-        binary: &Binary,
-        is_component: bool,
+        source: &Source,
+        binary: Arc<Binary>,
+        job: CompileJob,
         haste: Haste,
     ) -> anyhow::Result<Vec<u8>> {
-        let message = format!("compiling {name}");
+        let message = format!("compiling {source}");
         let spinner = if haste == Haste::SomeoneWaits { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+        let spinner = spinner.with_finish(ProgressFinish::AndClear);
         if spinner.is_hidden() {
             let level = if binary.bytes.len() > SLOW_TO_COMPILE { Level::Info } else { Level::Debug };
             self.events.emit(EventKind::Notice { level, message });
         } else {
-            spinner.set_style(indicatif::ProgressStyle::with_template("{spinner} {msg} ({elapsed})")?);
+            spinner.set_style(ProgressStyle::with_template("{spinner} {msg} ({elapsed})")?);
             spinner.set_message(crate::text::Escaped(&message).to_string());
             spinner.enable_steady_tick(Duration::from_millis(100));
         }
-        // A pool of its own, so that the threads end with the compilation, and can run at low priority.
-        let unhurried = haste == Haste::Unhurried;
-        let threads = rayon::ThreadPoolBuilder::new().start_handler(move |_| yield_to_loops(unhurried)).build()?;
-        let compiled = threads.install(|| {
-            if is_component {
-                engine.precompile_component(&binary.bytes)
-            } else {
-                engine.precompile_module(&binary.bytes)
+        let (mut compiled, mut waited) = (pin!(self.compiler.compile(binary, job)), Duration::ZERO);
+        loop {
+            // Each reminder comes as long after the last as that came after the start.
+            let wait = waited.max(FIRST_REMINDER);
+            waited += wait;
+            match tokio::time::timeout(wait, &mut compiled).await {
+                Ok(compiled) => return compiled,
+                Err(_) if spinner.is_hidden() => {
+                    self.events.emit(EventKind::info(format!("still working on {source} after {}", Exact(waited))));
+                }
+                Err(_) => {}
             }
-        });
-        spinner.finish_and_clear();
-        compiled.map_err(|error| {
-            anyhow!(
-                "it is not valid WebAssembly, and may be truncated or still being copied; build or copy it again \
-                 ({error:#})"
-            )
-        })
-    }
-}
-
-/// Only Linux has a priority for each thread.
-fn yield_to_loops(wanted: bool) {
-    if wanted && cfg!(target_os = "linux") {
-        let _not_permitted = rustix::process::nice(19);
+        }
     }
 }
 

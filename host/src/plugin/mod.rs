@@ -3,6 +3,7 @@
 mod binary;
 mod cache;
 mod code;
+pub mod compiler;
 mod diagnose;
 mod engine;
 mod handler;

@@ -20,6 +20,11 @@ pub enum Program {
     Module(InstancePre<Sandbox>),
 }
 
+enum Compiled<'a> {
+    Component(&'a Component),
+    Module(&'a Module),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// A component that exports `iterate`.
@@ -37,7 +42,7 @@ impl Kind {
     }
 }
 
-/// The output of this process's own compiler, or bytes checked to be the same as such.
+/// The output of this program's own compiler, or bytes checked to be the same as such.
 pub struct Artifact {
     pub(super) bytes: Vec<u8>,
     pub(super) is_component: bool,
@@ -73,10 +78,10 @@ impl Program {
 
     pub fn imports(&self) -> Vec<String> {
         let mut imports: Vec<String> = match self.compiled() {
-            Ok(component) => {
+            Compiled::Component(component) => {
                 component.component_type().imports(self.engine()).map(|(name, _)| name.to_owned()).collect()
             }
-            Err(module) => module.imports().map(|import| import.module().to_owned()).collect(),
+            Compiled::Module(module) => module.imports().map(|import| import.module().to_owned()).collect(),
         };
         imports.sort();
         imports.dedup();
@@ -84,18 +89,24 @@ impl Program {
     }
 
     pub fn exports(&self) -> Vec<String> {
-        self.compiled().map_or_else(module_exports, component_exports)
+        match self.compiled() {
+            Compiled::Component(component) => component_exports(component),
+            Compiled::Module(module) => module_exports(module),
+        }
     }
 
     pub fn needs(&self) -> Option<ResourcesRequired> {
-        self.compiled().map_or_else(|module| Some(module.resources_required()), Component::resources_required)
+        match self.compiled() {
+            Compiled::Component(component) => component.resources_required(),
+            Compiled::Module(module) => Some(module.resources_required()),
+        }
     }
 
-    fn compiled(&self) -> Result<&Component, &Module> {
+    fn compiled(&self) -> Compiled<'_> {
         match self {
-            Self::Handler(pre) => Ok(pre.instance_pre().component()),
-            Self::Command(pre) => Ok(pre.instance_pre().component()),
-            Self::Module(pre) => Err(pre.module()),
+            Self::Handler(pre) => Compiled::Component(pre.instance_pre().component()),
+            Self::Command(pre) => Compiled::Component(pre.instance_pre().component()),
+            Self::Module(pre) => Compiled::Module(pre.module()),
         }
     }
 

@@ -16,6 +16,7 @@ use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream}
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::target::{SslMode, Target};
+use crate::threads::ThreadShare;
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for T {}
@@ -27,16 +28,19 @@ pub struct Server {
     port: u16,
     ssl_mode: SslMode,
     tls: MakeRustlsConnect,
+    threads: ThreadShare,
 }
 
-pub struct Session {
+pub struct Login {
     pub socket: Box<dyn Socket>,
     pub cancel: CancelToken,
     pub iso_dates: bool,
+    /// From version 14 on, a server says unasked whether it takes writes.
+    pub says_writable: bool,
 }
 
 impl Server {
-    pub fn all_of(target: &Target) -> Result<Vec<Self>, rustls::Error> {
+    pub fn all_of(target: &Target, threads: &ThreadShare) -> Result<Vec<Self>, rustls::Error> {
         let tls = MakeRustlsConnect::new(super::verify::client_config(target)?);
         let ports = target.config.get_ports();
         let server = |(index, host): (usize, &Host)| Self {
@@ -44,11 +48,12 @@ impl Server {
             port: ports.get(index).or(ports.first()).copied().unwrap_or(5432),
             ssl_mode: target.ssl_mode,
             tls: tls.clone(),
+            threads: threads.clone(),
         };
         Ok(target.config.get_hosts().iter().enumerate().map(server).collect())
     }
 
-    pub async fn log_in(&self, target: &Target, application_name: &str) -> anyhow::Result<Session> {
+    pub async fn log_in(&self, target: &Target, application_name: &str) -> anyhow::Result<Login> {
         let (mut socket, binding) = self.open().await?;
         let mut config = target.config.clone();
         // The driver takes the socket for one that it has secured itself, and only borrows it.
@@ -58,8 +63,10 @@ impl Server {
             .ssl_negotiation(SslNegotiation::Direct);
         let (client, connection) = config.connect_raw(empty(), Lent::new(&mut socket, binding)).await?;
         let iso_dates = connection.parameter("DateStyle").is_some_and(|style| style.starts_with("ISO"));
+        let is_off = |name| connection.parameter(name) == Some("off");
+        let says_writable = is_off("in_hot_standby") && is_off("default_transaction_read_only");
         drop(connection);
-        Ok(Session { socket, cancel: client.cancel_token(), iso_dates })
+        Ok(Login { socket, cancel: client.cancel_token(), iso_dates, says_writable })
     }
 
     /// Asks the server to cancel a session's statement, and waits until it has taken that in.
@@ -80,7 +87,7 @@ impl Server {
             }
             Host::Tcp(name) => name,
         };
-        let mut socket = TcpStream::connect((name.as_str(), self.port)).await?;
+        let mut socket = TcpStream::connect(&self.threads.look_up(name, self.port).await?[..]).await?;
         socket.set_nodelay(true)?;
         if self.ssl_mode != SslMode::Disable {
             let mut request = BytesMut::new();

@@ -1,5 +1,6 @@
 //! One connection. Every statement is unnamed and takes one round trip, as PgBouncer needs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -11,29 +12,39 @@ use postgres_protocol::{IsNull, Oid};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::config::TargetSessionAttrs;
 
-use super::connect::{Server, Session};
-use super::{Error, ServerError, Target};
+use super::connect::{Login, Server};
+use super::outage::{self, ReachedDatabase, WrongRole};
+use super::{Error, HeldBytes, ServerError, Target};
+use crate::text::shorten;
 
-const MAX_RESULT_BYTES: usize = 32 << 20;
+pub const MAX_RESULT_BYTES: usize = 32 << 20;
 /// What a cell is taken to cost beside its text, so that a flood of NULLs is capped too.
-const CELL_OVERHEAD: usize = 32;
+pub const CELL_OVERHEAD: usize = 32;
 const READ_BYTES: usize = 16 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
+const CANCEL_AGAIN: Duration = Duration::from_millis(100);
 
 pub struct Connection {
     server: Server,
-    session: Session,
+    login: Login,
+    database: Arc<ReachedDatabase>,
     input: BytesMut,
     /// A statement has been sent, and its reply not read to the end.
     busy: bool,
+    /// Nothing at all has come since it was sent.
+    is_unanswered: bool,
     in_transaction: bool,
+    /// If a write is refused, that is the client's own doing.
+    asked_for_read_only: bool,
 }
 
 pub struct Statement {
     pub sql: String,
     pub params: Vec<Param>,
     pub keep_rows: bool,
+    /// What it takes of an allowance, which its result then draws on too.
+    pub held: HeldBytes,
 }
 
 /// A parameter in text form. Type 0 leaves the type to the server.
@@ -51,6 +62,7 @@ pub struct Reply {
     pub tag: String,
     /// Rows affected or returned.
     pub count: u64,
+    pub held: HeldBytes,
 }
 
 pub struct Column {
@@ -64,7 +76,19 @@ impl Statement {
             sql: sql.to_owned(),
             params: params.into_iter().map(|text| Param { type_oid: 0, text: Some(text) }).collect(),
             keep_rows: true,
+            held: HeldBytes::default(),
         }
+    }
+
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        let params = self.params.iter().map(|param| CELL_OVERHEAD + param.text.as_ref().map_or(0, String::len));
+        self.sql.len() + params.sum::<usize>()
+    }
+
+    fn mentions_read_only(&self) -> bool {
+        let sql = self.sql.to_ascii_lowercase();
+        sql.contains("read only") || sql.contains("read_only")
     }
 
     fn encode(&self) -> Result<BytesMut, Error> {
@@ -86,32 +110,44 @@ impl Statement {
 
 impl Connection {
     /// Connects to the first of the target's servers that will do.
-    pub async fn open(target: &Target, application_name: &str) -> Result<Self, Error> {
+    pub async fn open(target: &Target, servers: Vec<Server>, application_name: &str) -> Result<Self, Error> {
         let patience = target.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        let mut problem = String::new();
-        for server in Server::all_of(target).map_err(|error| Error::Invalid(error.to_string()))? {
+        let (mut problem, mut are_all_away) = (String::new(), true);
+        for server in servers {
             match tokio::time::timeout(patience, Self::open_at(server, target, application_name)).await {
                 Ok(Ok(connection)) => return Ok(connection),
-                Ok(Err(error)) => problem = format!("{error:#}"),
+                // A server that refuses this client says more than one that is away.
+                _ if !are_all_away => {}
+                Ok(Err(error)) => {
+                    are_all_away = outage::is_away(&error);
+                    problem = format!("{error:#}");
+                }
                 Err(_) => problem = "the server did not answer in time".into(),
             }
         }
-        Err(Error::Unavailable(format!("cannot connect to Postgres: {problem}")))
+        let is_outage = are_all_away && ReachedDatabase::includes(target);
+        Err(Error::Unavailable { why: format!("cannot connect to Postgres: {problem}"), is_outage })
     }
 
     /// Runs one statement. If the future is dropped, the connection is fit only for [`Self::close`].
     pub async fn run(&mut self, statement: &Statement) -> Result<Reply, Error> {
         let request = statement.encode()?;
         self.busy = true;
-        self.session.socket.write_all(&request).await?;
-        self.session.socket.flush().await?;
-        let (mut reply, mut failure, mut size) = (Reply::default(), None, 0);
+        self.login.socket.write_all(&request).await?;
+        self.login.socket.flush().await?;
+        self.is_unanswered = true;
+        let mut reply = Reply { held: statement.held.another(), ..Reply::default() };
+        let (mut failure, mut size) = (None::<Box<ServerError>>, 0);
         loop {
-            let message = match (self.receive().await, &failure) {
+            let message = match (self.receive(&mut reply.held, size).await, &failure) {
                 (Ok(message), _) => message,
                 // A server that ends the session says why first.
-                (Err(_), Some(Error::Server(why))) => {
-                    return Err(Error::Unavailable(format!("Postgres closed the connection: {}", why.message)));
+                (Err(_), Some(said)) => {
+                    let why = format!("Postgres closed the connection: {}", said.message);
+                    return Err(Error::Unavailable {
+                        why,
+                        is_outage: outage::ends_session_for_all(&said.code, &said.message),
+                    });
                 }
                 (Err(error), _) => return Err(error),
             };
@@ -127,7 +163,7 @@ impl Connection {
                     if statement.keep_rows {
                         size += body.buffer().len() + CELL_OVERHEAD * reply.columns.len().max(1);
                         if size > MAX_RESULT_BYTES {
-                            return Err(Error::TooLarge);
+                            return Err(Error::result_too_large());
                         }
                         reply.rows.push(cells(&body)?);
                     }
@@ -136,17 +172,25 @@ impl Connection {
                     reply.tag = body.tag()?.to_owned();
                     reply.count =
                         reply.tag.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(reply.count);
+                    match reply.tag.split(' ').next() {
+                        Some("INSERT" | "UPDATE" | "DELETE" | "MERGE") => self.database.note_writable(),
+                        Some("SET" | "BEGIN" | "START") => self.asked_for_read_only |= statement.mentions_read_only(),
+                        Some("COMMIT" | "ROLLBACK") => self.asked_for_read_only = false,
+                        _ => {}
+                    }
                 }
-                Message::ErrorResponse(body) => failure = Some(Error::Server(server_error(&body)?)),
+                Message::ErrorResponse(body) => failure = Some(server_error(&body)?),
                 Message::CopyInResponse(_) | Message::CopyOutResponse(_) => {
                     return Err(Error::Invalid("COPY to or from the client is not supported".into()));
                 }
                 Message::ReadyForQuery(body) => {
-                    (self.busy, self.in_transaction) = (false, body.status() != b'I');
+                    self.busy = false;
+                    self.in_transaction = body.status() != b'I';
                     if self.input.capacity() > 4 * READ_BYTES || size > 4 * READ_BYTES {
                         self.input = BytesMut::from(&self.input[..]);
                     }
-                    return failure.map_or(Ok(reply), Err);
+                    reply.held.shrink_to(size);
+                    return failure.map_or(Ok(reply), |said| Err(self.blame(said)));
                 }
                 _ => {}
             }
@@ -163,27 +207,66 @@ impl Connection {
 
     /// Whether the server has said nothing since the last statement. It speaks before it hangs up.
     pub fn is_quiet(&mut self) -> bool {
-        self.input.is_empty() && tokio::task::unconstrained(self.session.socket.read_u8()).now_or_never().is_none()
+        self.input.is_empty() && tokio::task::unconstrained(self.login.socket.read_u8()).now_or_never().is_none()
     }
 
     /// Cancels the statement in progress, if any. The server rolls back when the socket closes.
-    pub async fn close(mut self) {
+    pub async fn close(mut self) -> Result<(), Error> {
         let farewell = async {
             if self.busy {
-                return self.server.cancel(&self.session.cancel).await;
+                return self.cancel().await;
             }
             let mut terminate = BytesMut::new();
             frontend::terminate(&mut terminate);
-            self.session.socket.write_all(&terminate).await?;
-            Ok(self.session.socket.flush().await?)
+            self.login.socket.write_all(&terminate).await?;
+            Ok(self.login.socket.flush().await?)
         };
-        let _server_is_gone = tokio::time::timeout(CANCEL_TIMEOUT, farewell).await;
+        let problem = match tokio::time::timeout(CANCEL_TIMEOUT, farewell).await {
+            Ok(Err(error)) if self.busy && outage::is_away(&error) => format!("{error:#}"),
+            Err(_) if self.busy => "it did not answer".into(),
+            _ => return Ok(()),
+        };
+        Err(Error::Unavailable {
+            why: format!("cannot reach Postgres to cancel a statement: {problem}"),
+            is_outage: true,
+        })
+    }
+
+    /// A request to cancel is lost if it overtakes its statement, or if a pooler has no server to pass it to.
+    async fn cancel(&mut self) -> anyhow::Result<()> {
+        loop {
+            self.server.cancel(&self.login.cancel).await?;
+            if !self.is_unanswered || tokio::time::timeout(CANCEL_AGAIN, self.login.socket.read_u8()).await.is_ok() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn blame(&self, mut said: Box<ServerError>) -> Error {
+        said.is_outage = match said.code.as_str() {
+            "53100" => true,
+            "25006" => self.database.was_writable() && !self.asked_for_read_only,
+            _ => false,
+        };
+        Error::Server(said)
     }
 
     async fn open_at(server: Server, target: &Target, application_name: &str) -> anyhow::Result<Self> {
-        let session = server.log_in(target, application_name).await?;
-        let mut connection = Self { server, session, input: BytesMut::new(), busy: false, in_transaction: false };
-        if !connection.session.iso_dates {
+        let (login, database) = (server.log_in(target, application_name).await?, ReachedDatabase::note(target));
+        if login.says_writable {
+            database.note_writable();
+        }
+        let mut connection = Self {
+            server,
+            login,
+            database,
+            input: BytesMut::new(),
+            busy: false,
+            is_unanswered: false,
+            in_transaction: false,
+            asked_for_read_only: false,
+        };
+        if !connection.login.iso_dates {
             connection.run(&Statement::new("set datestyle = 'ISO'", [])).await?;
         }
         let wanted = target.config.get_target_session_attrs();
@@ -193,28 +276,29 @@ impl Connection {
                 .await?
                 .count
                 > 0;
-            anyhow::ensure!(
-                read_only == (wanted == TargetSessionAttrs::ReadOnly),
-                "no server matches target_session_attrs"
-            );
+            anyhow::ensure!(read_only == (wanted == TargetSessionAttrs::ReadOnly), WrongRole);
         }
         Ok(connection)
     }
 
-    async fn receive(&mut self) -> Result<Message, Error> {
+    /// Reads a message, for which `held` must first grow beyond the `kept` bytes of rows.
+    async fn receive(&mut self, held: &mut HeldBytes, kept: usize) -> Result<Message, Error> {
         loop {
-            if Header::parse(&self.input)?.is_some_and(|header| header.len() as usize > MAX_RESULT_BYTES) {
-                return Err(Error::TooLarge);
+            let length = Header::parse(&self.input)?.map_or(0, |header| header.len() as usize);
+            if length > MAX_RESULT_BYTES {
+                return Err(Error::result_too_large());
             }
+            held.grow_to(kept + length)?;
             if let Some(message) = Message::parse(&mut self.input)? {
                 return Ok(message);
             }
-            if self.input.capacity() - self.input.len() < READ_BYTES / 4 {
+            if self.input.capacity() - self.input.len() < READ_BYTES / 4 && length <= READ_BYTES {
                 self.input.reserve(READ_BYTES);
             }
-            if self.session.socket.read_buf(&mut self.input).await? == 0 {
+            if self.login.socket.read_buf(&mut self.input).await? == 0 {
                 return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into());
             }
+            self.is_unanswered = false;
         }
     }
 }
@@ -227,7 +311,7 @@ fn server_error(body: &ErrorResponseBody) -> std::io::Result<Box<ServerError>> {
     let mut error = Box::<ServerError>::default();
     let mut fields = body.fields();
     while let Some(field) = fields.next()? {
-        let value = String::from_utf8_lossy(field.value_bytes()).into_owned();
+        let value = shorten(String::from_utf8_lossy(field.value_bytes()).into_owned());
         match field.type_() {
             b'C' => error.code = value,
             b'M' => error.message = value,

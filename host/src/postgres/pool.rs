@@ -7,20 +7,29 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::connect::Server;
+use super::outage::ReachedDatabase;
 use super::{Connection, Error, Reply, Statement, Target};
 use crate::clock::Moment;
 use crate::config::Secret;
+use crate::text::Rounded;
+use crate::threads::ThreadShare;
 use crate::tls::Trust;
 
 /// Shorter than the idle limits of common load balancers, which drop connections without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
+/// A server that takes longer than this to let a connection in is taken to be away.
+const SILENCE: Duration = Duration::from_millis(250);
 
 pub struct Pool {
     url: Secret,
     trust: Trust,
     application_name: String,
     permits: Arc<Semaphore>,
+    threads: ThreadShare,
     idle: Mutex<Idle>,
+    /// Since when attempts to connect to a database that was reached before have gone unanswered.
+    unanswered_since: Mutex<Option<Moment>>,
 }
 
 #[derive(Default)]
@@ -43,27 +52,25 @@ pub struct Pooled {
 
 impl Pool {
     /// Connects only when first asked.
-    pub fn new(url: Secret, trust: Trust, application_name: String, size: u32) -> Arc<Self> {
+    pub fn new(url: Secret, trust: Trust, application_name: String, size: u32, threads: ThreadShare) -> Arc<Self> {
         Arc::new(Self {
             url,
             trust,
             application_name,
             permits: Arc::new(Semaphore::new(size as usize)),
+            threads,
             idle: Mutex::default(),
+            unanswered_since: Mutex::default(),
         })
     }
 
     pub async fn get(self: &Arc<Self>) -> Result<Pooled, Error> {
-        let permit =
-            self.permits.clone().acquire_owned().await.map_err(|error| Error::Unavailable(error.to_string()))?;
-        let (url, generation) = (self.url.reveal(), self.idle.lock().generation);
+        let permit = self.permits.clone().acquire_owned().await.map_err(unusable)?;
+        let url = self.url.current().await;
+        let generation = self.idle.lock().generation;
         let connection = match self.take_idle(&url) {
             Some(connection) => connection,
-            None => {
-                let target = Target::parse(&url, &self.trust)
-                    .map_err(|error| Error::Unavailable(format!("postgres: {error:#}")))?;
-                Box::pin(Connection::open(&target, &self.application_name)).await?
-            }
+            None => Box::pin(self.open(url.clone())).await?,
         };
         Ok(Pooled { pool: self.clone(), connection, url, generation, _permit: permit })
     }
@@ -72,7 +79,7 @@ impl Pool {
     pub async fn run(self: &Arc<Self>, statement: &Statement) -> Result<Reply, Error> {
         let mut connection = self.get().await?;
         let reply = connection.run(statement).await;
-        connection.finish().await;
+        let _reply_says_it_all = connection.finish().await;
         reply
     }
 
@@ -81,6 +88,30 @@ impl Pool {
         let mut idle = self.idle.lock();
         idle.generation += 1;
         idle.connections.clear();
+    }
+
+    /// The outage that those who are waiting for a connection have met, if any.
+    pub fn silence(&self, now: Moment) -> Option<String> {
+        let waited = Some(now.since((*self.unanswered_since.lock())?)).filter(|waited| *waited >= SILENCE)?;
+        Some(format!("Postgres has not answered a connection for {}", Rounded(waited)))
+    }
+
+    async fn open(&self, url: Arc<str>) -> Result<Connection, Error> {
+        let (trust, threads) = (self.trust.clone(), self.threads.clone());
+        // Certificates are read from files.
+        let resolve = self.threads.run(move || {
+            let target = Target::parse(&url, &trust)?;
+            anyhow::Ok((Server::all_of(&target, &threads)?, target))
+        });
+        let (servers, target) = resolve.await.map_err(unusable)?.map_err(unusable)?;
+        if ReachedDatabase::includes(&target) {
+            self.unanswered_since.lock().get_or_insert_with(Moment::now);
+        }
+        let opened = Connection::open(&target, servers, &self.application_name).await;
+        if !opened.as_ref().is_err_and(|error| error.outage().is_some()) {
+            *self.unanswered_since.lock() = None;
+        }
+        opened
     }
 
     fn take_idle(&self, url: &Arc<str>) -> Option<Connection> {
@@ -105,20 +136,25 @@ impl Pool {
 }
 
 impl Pooled {
-    /// Returns a clean connection to the pool. Any other is closed, after its statement is cancelled.
-    pub async fn finish(self) {
+    /// Returns a clean connection to the pool. Any other is closed, after its statement is cancelled, which can fail.
+    pub async fn finish(self) -> Result<(), Error> {
         if self.connection.is_busy() || self.connection.in_transaction() {
             return Box::pin(self.connection.close()).await;
         }
         let mut idle = self.pool.idle.lock();
         if idle.generation != self.generation {
-            return;
+            return Ok(());
         }
         idle.connections.push((self.connection, self.url, Moment::now()));
         if !std::mem::replace(&mut idle.sweeping, true) {
             tokio::spawn(Pool::sweep(Arc::downgrade(&self.pool)));
         }
+        Ok(())
     }
+}
+
+fn unusable(error: impl std::fmt::Display) -> Error {
+    Error::Unavailable { why: format!("postgres: {error:#}"), is_outage: false }
 }
 
 impl Deref for Pooled {

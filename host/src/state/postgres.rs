@@ -45,7 +45,7 @@ impl Postgres {
         let database = target.config.get_dbname().or(target.config.get_user()).unwrap_or_default();
         Ok(Self {
             location: format!("the table wasm_iterate_state of the Postgres database {database}"),
-            pool: Pool::new(url, Trust::default(), "wasm-iterate state".into(), POOL_SIZE),
+            pool: Pool::new(url, Trust::default(), "wasm-iterate state".into(), POOL_SIZE, Default::default()),
             namespace: namespace.to_owned(),
             prepared: Arc::default(),
             snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
@@ -75,7 +75,7 @@ impl Postgres {
         };
         let outcome = in_time(&self.location, attempt).await;
         if let Some(connection) = borrowed {
-            connection.finish().await;
+            let _outcome_says_it_all = connection.finish().await;
         }
         outcome
     }
@@ -91,6 +91,10 @@ impl Postgres {
     }
 
     fn unavailable(&self, cause: &postgres::Error) -> Error {
+        if matches!(cause, postgres::Error::Server(error) if error.is_outage) {
+            // New connections may reach a server that takes writes.
+            self.pool.retire_all();
+        }
         Error::Unavailable(format!("cannot use the state in {} (state-store): {cause}", self.location))
     }
 
@@ -113,7 +117,7 @@ impl Drop for Pinned {
                 if !connection.is_busy() {
                     let _closed_instead = connection.run(&Statement::new("rollback", [])).await;
                 }
-                connection.finish().await;
+                connection.finish().await
             }));
         }
     }

@@ -44,11 +44,11 @@ pub struct Outlets {
 /// A driver, whatever its handler's type.
 pub trait AnyDriver: Send + Sync {
     fn command(self: Arc<Self>, command: Command);
-    fn snapshot(&self) -> Snapshot;
+    fn snapshot(&self) -> LoopSnapshot;
     fn outlets(&self) -> &Outlets;
 }
 
-pub struct Snapshot {
+pub struct LoopSnapshot {
     pub view: View,
     pub settings: Arc<LoopSettings>,
     pub digest: Option<String>,
@@ -73,9 +73,11 @@ enum LedgerPlace {
     Shared,
 }
 
+type LaneRun<H> = (Box<Lane<H>>, Permit<Arc<H>>);
+
 /// The part of the actions that is done once the lock is released.
 struct Work<H: Handler> {
-    runs: Vec<(Box<Lane<H>>, Permit<Arc<H>>)>,
+    runs: Vec<LaneRun<H>>,
     discarded: Vec<Lane<H>>,
 }
 
@@ -115,7 +117,7 @@ impl<H: Handler> Driver<H> {
         self.spawn_all(runs);
     }
 
-    fn spawn_all(self: &Arc<Self>, runs: impl IntoIterator<Item = (Box<Lane<H>>, Permit<Arc<H>>)>) {
+    fn spawn_all(self: &Arc<Self>, runs: impl IntoIterator<Item = LaneRun<H>>) {
         for (lane, permit) in runs {
             self.host.runtime.spawn(self.clone().run_lanes(lane, permit));
         }
@@ -272,10 +274,10 @@ impl<H: Handler> AnyDriver for Driver<H> {
         self.apply(Input::Command(command));
     }
 
-    fn snapshot(&self) -> Snapshot {
+    fn snapshot(&self) -> LoopSnapshot {
         let state = self.state.lock();
         let version = state.machine.version();
-        Snapshot {
+        LoopSnapshot {
             view: state.machine.view(),
             settings: version.settings().clone(),
             digest: version.digest().map(str::to_owned),

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::iteration::Iteration;
 use crate::config::LoopSettings;
+use crate::event::Emitter;
 use crate::lifecycle::Version;
 use crate::outcome::Outcome;
 use crate::policy::blame::Evidence;
@@ -31,6 +32,11 @@ pub trait Handler: Send + Sync + Sized + 'static {
 
     /// These settings with the other's code, if it can run under them.
     fn with_code_of(&self, _other: &Self) -> Option<Self> {
+        None
+    }
+
+    /// Gets ready for an iteration, before its deadlines start. Whatever of that has to wait is in the future.
+    fn prepare<'a>(&'a self, _events: &'a Emitter) -> Option<BoxFuture<'a, ()>> {
         None
     }
 

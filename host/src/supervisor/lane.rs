@@ -80,6 +80,10 @@ impl<H: Handler> Lane<H> {
         // Where nothing comes between two iterations, one reading of the clock ends one and starts the next.
         let mut just_now = None;
         loop {
+            if let Some(work) = handler.prepare(&context.events) {
+                work.await;
+                just_now = None;
+            }
             if context.events.wants_routine(Level::Debug) {
                 context.events.emit_in(clock.lane, self.iteration.number, EventKind::IterationStart);
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::driver::Snapshot;
+use super::driver::LoopSnapshot;
 use super::record::{LaneRecord, RECENT, Tally};
 use crate::clock::{Moment, Now};
 use crate::config::OnGiveUp;
@@ -111,7 +111,11 @@ pub struct RecentIteration {
 }
 
 impl Status {
-    pub(super) fn new(now: Now, Snapshot { view, settings, digest, records }: Snapshot, iterations: u64) -> Self {
+    pub(super) fn new(
+        now: Now,
+        LoopSnapshot { view, settings, digest, records }: LoopSnapshot,
+        iterations: u64,
+    ) -> Self {
         let mut tally = Tally::default();
         records.iter().for_each(|record| tally.add(&record.history.lock().tally));
         let running: Vec<_> = records.iter().filter_map(|record| current_iteration(now.moment, record)).collect();

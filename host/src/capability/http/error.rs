@@ -6,18 +6,25 @@ use std::io::{self, ErrorKind};
 use rustls::CertificateError;
 use wasmtime_wasi_http::Error;
 
-/// Gives the error for the plugin, and what the operator should know that its code cannot say.
-pub fn translate(error: reqwest::Error) -> (Error, Option<String>) {
+pub struct SendError {
+    /// For the plugin.
+    pub code: Error,
+    /// What the operator should know that the code cannot say.
+    pub advice: Option<String>,
+}
+
+pub fn translate(error: reqwest::Error) -> SendError {
     let error = error.without_url();
     if let Some(tls) = cause::<rustls::Error>(&error) {
-        return match tls {
+        let (code, advice) = match tls {
             rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => (
                 Error::TlsCertificateError,
-                Some("its certificate has an unknown issuer; trust a private authority with --ca-file FILE".into()),
+                "its certificate has an unknown issuer; trust a private authority with --ca-file FILE".into(),
             ),
-            rustls::Error::InvalidCertificate(_) => (Error::TlsCertificateError, Some(tls.to_string())),
-            _ => (Error::TlsProtocolError, Some(tls.to_string())),
+            rustls::Error::InvalidCertificate(_) => (Error::TlsCertificateError, tls.to_string()),
+            _ => (Error::TlsProtocolError, tls.to_string()),
         };
+        return SendError { code, advice: Some(advice) };
     }
     let code = match cause::<io::Error>(&error).map(io::Error::kind) {
         _ if error.is_dns() => Error::DnsError { rcode: Some("the name was not found".into()), info_code: None },
@@ -32,7 +39,7 @@ pub fn translate(error: reqwest::Error) -> (Error, Option<String>) {
         }
         _ => Error::InternalError(Some(format!("{:#}", anyhow::Error::new(error)))),
     };
-    (code, None)
+    SendError { code, advice: None }
 }
 
 fn cause<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {

@@ -1,65 +1,107 @@
 //! `wasi:http`: requests to granted origins, over a pooled client.
 
+mod backend;
 mod download;
 mod error;
 mod upload;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http_body_util::BodyExt;
-use parking_lot::Mutex;
-use reqwest::{Client, Url};
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+use reqwest::Url;
+use wasmtime::component::{Linker, ResourceTable};
+use wasmtime_wasi::WasiCtxBuilder;
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
 
+use self::backend::{HttpBackend, LiveHttp};
 use self::download::Downloads;
-use super::Grants;
+use self::error::SendError;
 use super::scope::Scope;
+use super::unit::{Access, Capability, Effects, GrantContext, InstanceContext};
+use crate::config::LoopSettings;
 use crate::event::EventKind;
-use crate::supervisor::IterationClock;
+use crate::outcome::Failure;
+use crate::policy::blame::Evidence;
 
-/// Below the keep-alive limits of most servers and load balancers.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_CLIENTS: usize = 4;
+/// What the host buffers of each request's body. An instance can have hundreds open.
+const UPLOAD_CHUNK_BYTES: usize = 64 << 10;
 
 type Response = http::Response<WasiBody>;
-type Background = Box<dyn Future<Output = Result<(), Error>> + Send>;
+type BackgroundWork = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
-/// A loop's connection pools: one for each connect timeout, which reqwest fixes for a whole client.
-#[derive(Default)]
-pub struct Clients(Mutex<Vec<(Option<Duration>, Client)>>);
+pub struct Http {
+    context: WasiHttpCtx,
+    sender: Sender,
+}
 
-pub struct Sender {
-    grants: Arc<Grants>,
-    clock: Arc<IterationClock>,
+struct Sender {
+    instance: Arc<InstanceContext>,
+    backend: Arc<dyn HttpBackend>,
     /// What the current iteration has open.
     open: Option<(Scope, Downloads)>,
 }
 
-impl Sender {
-    pub fn new(grants: Arc<Grants>, clock: Arc<IterationClock>) -> Self {
-        Self { grants, clock, open: None }
+impl Capability for Http {
+    type Grant = Arc<dyn HttpBackend>;
+
+    const SETTINGS: &[&str] = &["allow-http", "ca-file"];
+
+    fn link<T: WasiHttpView + 'static>(
+        linker: &mut Linker<T>,
+        _: fn(&mut T) -> Access<'_, Self>,
+    ) -> wasmtime::Result<()> {
+        wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)
+    }
+
+    fn grant(context: &GrantContext<'_>, _: Option<&Self::Grant>) -> Result<Self::Grant, crate::error::Error> {
+        if !context.settings.allow_http.is_empty() {
+            // They are read from files at their first use, which must not be on a lane.
+            crate::tls::system_roots();
+        }
+        Ok(Arc::new(LiveHttp::new(context.trust.clone(), context.threads.clone())))
+    }
+
+    fn denied_import(settings: &LoopSettings) -> Option<&'static str> {
+        settings.allow_http.is_empty().then_some("wasi:http/outgoing-handler")
+    }
+
+    async fn attach(
+        backend: &Self::Grant,
+        instance: &Arc<InstanceContext>,
+        _: &mut WasiCtxBuilder,
+    ) -> Result<Self, Failure> {
+        let sender = Sender { instance: instance.clone(), backend: backend.clone(), open: None };
+        Ok(Self { context: WasiHttpCtx::new(), sender })
     }
 
     #[inline]
-    pub fn is_active(&self) -> bool {
-        self.open.is_some()
+    fn has_effects(&self) -> bool {
+        self.sender.open.is_some()
     }
 
     /// Cancels whatever is still open, even if the plugin keeps its handles.
-    pub async fn end_iteration(&mut self) {
-        if let Some((scope, downloads)) = self.open.take() {
+    async fn end_iteration(&mut self, _: &mut Evidence) -> Effects {
+        if let Some((scope, downloads)) = self.sender.open.take() {
             scope.end().await;
             downloads.close_all();
         }
+        Effects::Stand
     }
+}
 
+impl Http {
+    pub fn view<'a>(&'a mut self, table: &'a mut ResourceTable) -> WasiHttpCtxView<'a> {
+        WasiHttpCtxView { hooks: &mut self.sender, table, ctx: &mut self.context }
+    }
+}
+
+impl Sender {
     /// The allow-list judges the very URL that is sent, so no two parsers can disagree about it.
     fn allowed_url(&self, uri: &http::Uri) -> Result<Url, Error> {
         let url: Url = uri.to_string().parse().map_err(|_| Error::HttpRequestUriInvalid)?;
-        if !self.grants.settings.allow_http.iter().any(|origin| origin.allows(&url)) {
+        if !self.instance.settings.allow_http.iter().any(|origin| origin.allows(&url)) {
             let origin = url.origin().ascii_serialization();
-            self.grants.deny(&self.clock, format!("denied a request to {origin}; allow it with --allow-http {origin}"));
+            self.instance.deny(format!("denied a request to {origin}; allow it with --allow-http {origin}"));
             return Err(Error::HttpRequestDenied);
         }
         Ok(url)
@@ -71,37 +113,41 @@ impl WasiHttpHooks for Sender {
         false
     }
 
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        UPLOAD_CHUNK_BYTES
+    }
+
     fn send_request(
         &mut self,
         request: http::Request<WasiBody>,
         options: Option<RequestOptions>,
-        _: Background,
-    ) -> Box<dyn Future<Output = Result<(Response, Background), Error>> + Send> {
+        _: BackgroundWork,
+    ) -> Box<dyn Future<Output = Result<(Response, BackgroundWork), Error>> + Send> {
         let url = self.allowed_url(request.uri());
         let (scope, downloads) = self.open.get_or_insert_default().clone();
-        let exchange = Exchange {
-            grants: self.grants.clone(),
-            clock: self.clock.clone(),
+        let outgoing = OutgoingRequest {
+            instance: self.instance.clone(),
+            backend: self.backend.clone(),
             scope: scope.clone(),
             downloads,
             options: options.unwrap_or_default(),
         };
-        let response = scope.bound(exchange.run(url, request));
+        let response = scope.bound(outgoing.run(url, request));
         Box::new(async move {
-            Ok((response.await.ok_or(Error::ConnectionTerminated)??, Box::new(async { Ok(()) }) as Background))
+            Ok((response.await.ok_or(Error::ConnectionTerminated)??, Box::new(async { Ok(()) }) as BackgroundWork))
         })
     }
 }
 
-struct Exchange {
-    grants: Arc<Grants>,
-    clock: Arc<IterationClock>,
+struct OutgoingRequest {
+    instance: Arc<InstanceContext>,
+    backend: Arc<dyn HttpBackend>,
     scope: Scope,
     downloads: Downloads,
     options: RequestOptions,
 }
 
-impl Exchange {
+impl OutgoingRequest {
     async fn run(self, url: Result<Url, Error>, request: http::Request<WasiBody>) -> Result<Response, Error> {
         let (mut head, body) = request.into_parts();
         let (mut body, sent) = upload::Upload::new(body, self.scope.clone());
@@ -127,40 +173,16 @@ impl Exchange {
             tokio::time::sleep(patience).await;
         };
         let response = tokio::select! {
-            response = self.client()?.execute(request) => response,
+            response = self.backend.send(request, self.options.connect_timeout) => response,
             () = too_slow => return Err(Error::ConnectionReadTimeout),
         };
-        let response = response.map_err(|cause| {
-            let (error, advice) = error::translate(cause);
+        let response = response.map_err(|SendError { code, advice }| {
             if let Some(advice) = advice {
-                self.grants.complain(
-                    &self.clock,
-                    format!("a request to {} failed: {advice}", origin.ascii_serialization()),
-                    EventKind::warning,
-                );
+                let message = format!("a request to {} failed: {advice}", origin.ascii_serialization());
+                self.instance.complain(message, EventKind::warning);
             }
-            error
+            code
         })?;
-        Ok(http::Response::from(response)
-            .map(|body| self.downloads.open(body, self.options.between_bytes_timeout).boxed_unsync()))
-    }
-
-    fn client(&self) -> Result<Client, Error> {
-        let (mut clients, timeout) = (self.grants.http.0.lock(), self.options.connect_timeout);
-        if let Some((_, client)) = clients.iter().find(|(its_timeout, _)| *its_timeout == timeout) {
-            return Ok(client.clone());
-        }
-        let builder = self
-            .grants
-            .trust
-            .http_client()
-            .map_err(|_| Error::TlsProtocolError)?
-            .redirect(reqwest::redirect::Policy::none())
-            .pool_idle_timeout(IDLE_TIMEOUT);
-        let builder = timeout.into_iter().fold(builder, reqwest::ClientBuilder::connect_timeout);
-        let client = builder.build().map_err(|error| Error::InternalError(Some(error.to_string())))?;
-        clients.truncate(MAX_CLIENTS - 1);
-        clients.push((timeout, client.clone()));
-        Ok(client)
+        Ok(response.map(|body| self.downloads.open(body, self.options.between_bytes_timeout).boxed_unsync()))
     }
 }

@@ -50,7 +50,8 @@ impl Body for Upload {
         let Some(rest) = self.rest.get_mut() else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(rest).poll_frame(cx));
         if frame.is_none() {
-            (*self.rest.get_mut(), self.sent) = (None, None);
+            *self.rest.get_mut() = None;
+            self.sent = None;
         }
         Poll::Ready(frame)
     }

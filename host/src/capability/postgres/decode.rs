@@ -4,29 +4,33 @@ use jiff::Timestamp;
 use tokio_postgres::types::{Kind, Type};
 
 use super::wit::{Rows, Scalar, Value};
-use crate::postgres::Reply;
+use crate::postgres::{CELL_OVERHEAD, Error, MAX_RESULT_BYTES, Reply};
 
-pub fn rows(reply: Reply) -> Rows {
+pub fn rows(reply: Reply) -> Result<Rows, Error> {
     let types: Vec<_> =
         reply.columns.iter().map(|column| Type::from_oid(column.type_oid).unwrap_or(Type::TEXT)).collect();
-    let cell = |(cell, of_type): (Option<bytes::Bytes>, &Type)| {
-        cell.map_or(Value::Null, |text| value(&String::from_utf8_lossy(&text), of_type))
+    // An item of an array costs as much as a cell, however short its text.
+    let mut items_left = MAX_RESULT_BYTES / CELL_OVERHEAD;
+    let mut cell = |(cell, of_type): (Option<bytes::Bytes>, &Type)| {
+        cell.map_or(Ok(Value::Null), |text| value(&String::from_utf8_lossy(&text), of_type, &mut items_left))
     };
-    Rows {
-        rows: reply.rows.into_iter().map(|row| row.into_iter().zip(&types).map(cell).collect()).collect(),
+    let rows = reply.rows.into_iter().map(|row| row.into_iter().zip(&types).map(&mut cell).collect());
+    Ok(Rows {
+        rows: rows.collect::<Result<_, _>>()?,
         columns: reply.columns.into_iter().map(|column| column.name).collect(),
         count: reply.count,
-    }
+    })
 }
 
-fn value(text: &str, of_type: &Type) -> Value {
+fn value(text: &str, of_type: &Type, items_left: &mut usize) -> Result<Value, Error> {
     if let Kind::Array(item_type) = of_type.kind()
         && *item_type != Type::BOX // The one type whose items are not parted by commas.
-        && let Some(items) = array_items(text)
+        && let Some(items) = array_items(text, *items_left + 1)
     {
-        return Value::Array(items.into_iter().map(|item| item.map(|text| scalar(&text, item_type))).collect());
+        *items_left = items_left.checked_sub(items.len()).ok_or_else(Error::result_too_large)?;
+        return Ok(Value::Array(items.into_iter().map(|item| item.map(|text| scalar(&text, item_type))).collect()));
     }
-    Value::Scalar(scalar(text, of_type))
+    Ok(Value::Scalar(scalar(text, of_type)))
 }
 
 fn scalar(text: &str, of_type: &Type) -> Scalar {
@@ -53,12 +57,12 @@ fn micros(text: &str, zone: &str) -> Option<i64> {
     }
 }
 
-/// The items of an array of one dimension.
-fn array_items(text: &str) -> Option<Vec<Option<String>>> {
+/// The first `most` items of an array of one dimension.
+fn array_items(text: &str, most: usize) -> Option<Vec<Option<String>>> {
     let without_bounds = text.strip_prefix('[').and_then(|rest| rest.split_once('=')).map_or(text, |(_, array)| array);
     let mut rest = without_bounds.strip_prefix('{')?.strip_suffix('}')?.chars().peekable();
     let mut items = Vec::new();
-    while rest.peek().is_some() {
+    while rest.peek().is_some() && items.len() < most {
         let (mut item, quoted) = (String::new(), rest.next_if_eq(&'"').is_some());
         loop {
             match (rest.next(), quoted) {
@@ -86,8 +90,8 @@ mod tests {
     #[test]
     fn reads_arrays_as_the_server_writes_them() {
         let items = [Some("a"), None, Some("NULL"), Some(""), Some("b,\"{")].map(|item| item.map(String::from));
-        assert_eq!(array_items(r#"[0:4]={a,NULL,"NULL","","b,\"{"}"#).unwrap(), items);
-        assert_eq!(array_items("{{1,2},{3,4}}"), None);
+        assert_eq!(array_items(r#"[0:4]={a,NULL,"NULL","","b,\"{"}"#, usize::MAX).unwrap(), items);
+        assert_eq!(array_items("{{1,2},{3,4}}", usize::MAX), None);
     }
 
     proptest! {
@@ -97,12 +101,12 @@ mod tests {
         fn an_encoded_array_reads_back(items in prop::collection::vec(prop::option::of(r#"NULL|[a\\",{} é=\[]{0,6}"#), 0..6)) {
             let scalars = items.iter().map(|item| item.clone().map(Scalar::Text)).collect();
             let text = super::super::encode::array(scalars).unwrap();
-            prop_assert_eq!(array_items(&text), Some(items));
+            prop_assert_eq!(array_items(&text, usize::MAX), Some(items));
         }
 
         #[test]
         fn no_text_yields_more_items_than_it_has_bytes(text in r#"\{?[a\\",{}é=\[]{0,12}\}?"#) {
-            prop_assert!(array_items(&text).unwrap_or_default().len() <= text.len());
+            prop_assert!(array_items(&text, usize::MAX).unwrap_or_default().len() <= text.len());
         }
     }
 }

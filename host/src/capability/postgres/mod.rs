@@ -1,30 +1,100 @@
 //! The `wasm-iterate:postgres` interface.
 
+mod backend;
 pub mod decode;
 mod encode;
-mod session;
+mod statements;
+
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 use wasmtime::Result;
-use wasmtime::component::{Resource, ResourceTable};
-use wasmtime_wasi::WasiView;
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::p2::{DynPollable, Pollable};
+use wasmtime_wasi_http::WasiHttpView;
 
-use self::session::{Ending, Job};
-pub use self::session::{Session, Transaction};
-use super::Sandbox;
+use self::backend::Database;
+pub use self::statements::Transaction;
+use self::statements::{Job, Statements, TransactionEnd};
 use super::bindings::wasm_iterate::postgres::client::{self as wit, Host, HostPending, HostTransaction, Value};
-use crate::postgres::{Error, Statement};
+use super::unit::{Access, Capability, Effects, GrantContext, HasAccess, InstanceContext};
+use crate::config::{LoopSettings, Size};
+use crate::outcome::Failure;
+use crate::policy::blame::{Evidence, Incident};
+use crate::postgres::{self, Allowance, Error, Pool, Reply, Statement, Target};
 
-type Answer = Result<wit::Rows, wit::Error>;
+/// So that lanes which each hold a transaction can still run a statement beside it.
+const SPARE_CONNECTIONS: u32 = 10;
+/// The least that the host holds for an instance, so that the largest statement and result always fit.
+const LEAST_ALLOWANCE: Size = Size(65 << 20);
+
+pub struct Postgres {
+    instance: Arc<InstanceContext>,
+    granted: Option<(Arc<dyn Database>, Arc<Allowance>)>,
+    /// Made by an iteration's first call, so that one which makes none pays nothing.
+    statements: Option<Box<Statements>>,
+}
 
 /// A statement that has been started. Dropping it closes the channel, which cancels the statement.
 pub enum Pending {
-    Running(oneshot::Receiver<Answer>),
-    Ready(Answer),
+    Running(oneshot::Receiver<Result<Reply, Error>>),
+    /// Rows are decoded only when they are taken, since values can be far larger than their text.
+    Ready(Result<Reply, wit::Error>),
 }
 
-impl Host for Sandbox {
+impl Capability for Postgres {
+    type Grant = Option<Arc<dyn Database>>;
+
+    const SETTINGS: &[&str] = &["postgres"];
+
+    fn link<T: WasiHttpView + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Access<'_, Self>) -> Result<()> {
+        wit::add_to_linker::<_, HasAccess<Self>>(linker, access)
+    }
+
+    fn grant(context: &GrantContext<'_>, _: Option<&Self::Grant>) -> Result<Self::Grant, crate::error::Error> {
+        let GrantContext { settings, trust, threads, .. } = *context;
+        let Some(url) = &settings.postgres else { return Ok(None) };
+        Target::parse(&url.reveal(), trust).map_err(|error| crate::error::Error::setting("postgres", error))?;
+        let size = settings.postgres_pool_size.map_or(settings.lanes() + SPARE_CONNECTIONS, Into::into);
+        let name = postgres::application_name(&settings.name);
+        Ok(Some(Pool::new(url.clone(), trust.clone(), name, size, threads.clone())))
+    }
+
+    fn denied_import(settings: &LoopSettings) -> Option<&'static str> {
+        settings.postgres.is_none().then_some("wasm-iterate:postgres/")
+    }
+
+    async fn attach(
+        grant: &Self::Grant,
+        instance: &Arc<InstanceContext>,
+        _: &mut WasiCtxBuilder,
+    ) -> Result<Self, Failure> {
+        let allowance = || Allowance::new(instance.settings.max_memory.max(LEAST_ALLOWANCE));
+        let granted = grant.clone().map(|database| (database, allowance()));
+        Ok(Self { instance: instance.clone(), granted, statements: None })
+    }
+
+    #[inline]
+    fn has_effects(&self) -> bool {
+        self.statements.is_some()
+    }
+
+    async fn end_iteration(&mut self, evidence: &mut Evidence) -> Effects {
+        let Some(statements) = self.statements.take() else { return Effects::Stand };
+        let was_stopped =
+            evidence.judge().is_err_and(|failure| failure.reason.is_crash() || !failure.reason.is_handlers_fault());
+        let findings = statements.end(was_stopped).await;
+        evidence.incidents.extend(findings.outage.map(Incident::Outage));
+        if !findings.left_open {
+            return Effects::Stand;
+        }
+        evidence.incidents.push(Incident::TransactionLeftOpen);
+        Effects::Undone
+    }
+}
+
+impl Host for Access<'_, Postgres> {
     fn query(&mut self, sql: String, params: Vec<Value>) -> Result<Resource<Pending>> {
         self.start(None, statement(sql, params, true), None)
     }
@@ -34,9 +104,9 @@ impl Host for Sandbox {
     }
 }
 
-impl HostTransaction for Sandbox {
+impl HostTransaction for Access<'_, Postgres> {
     fn new(&mut self) -> Result<Resource<Transaction>> {
-        let transaction = self.session().map_or_else(Transaction::detached, Session::begin);
+        let transaction = self.capability.statements().map_or_else(Transaction::detached, |(all, _)| all.begin());
         Ok(self.table().push(transaction)?)
     }
 
@@ -49,11 +119,11 @@ impl HostTransaction for Sandbox {
     }
 
     fn commit(&mut self, this: Resource<Transaction>) -> Result<Resource<Pending>> {
-        self.start(Some(this), Ok(Statement::new("commit", [])), Some(Ending::Commit))
+        self.start(Some(this), Ok(Statement::new("commit", [])), Some(TransactionEnd::Commit))
     }
 
     fn rollback(&mut self, this: Resource<Transaction>) -> Result<Resource<Pending>> {
-        self.start(Some(this), Ok(Statement::new("rollback", [])), Some(Ending::Rollback))
+        self.start(Some(this), Ok(Statement::new("rollback", [])), Some(TransactionEnd::Rollback))
     }
 
     fn drop(&mut self, this: Resource<Transaction>) -> Result<()> {
@@ -61,15 +131,15 @@ impl HostTransaction for Sandbox {
     }
 }
 
-impl HostPending for Sandbox {
+impl HostPending for Access<'_, Postgres> {
     fn subscribe(&mut self, this: Resource<Pending>) -> Result<Resource<DynPollable>> {
         wasmtime_wasi::p2::subscribe(self.table(), this)
     }
 
-    async fn wait(&mut self, this: Resource<Pending>) -> Result<Answer> {
-        let pending = self.table().get_mut(&this)?;
-        let answer = pending.answer().await;
-        Ok(std::mem::replace(answer, Err(wit::Error::Other("this outcome was already taken".into()))))
+    async fn wait(&mut self, this: Resource<Pending>) -> Result<Result<wit::Rows, wit::Error>> {
+        let answer = self.table().get_mut(&this)?.answer().await;
+        let answer = std::mem::replace(answer, Err(wit::Error::Other("this outcome was already taken".into())));
+        Ok(answer.and_then(|reply| Ok(decode::rows(reply)?)))
     }
 
     fn drop(&mut self, this: Resource<Pending>) -> Result<()> {
@@ -77,33 +147,39 @@ impl HostPending for Sandbox {
     }
 }
 
-impl Sandbox {
-    fn table(&mut self) -> &mut ResourceTable {
-        self.wasi.ctx().table
-    }
-
-    fn session(&mut self) -> Option<&Session> {
-        let Some(pool) = &self.grants.postgres else {
-            self.grants.deny(&self.clock, "denied a Postgres query; allow it with --postgres URL".into());
+impl Postgres {
+    fn statements(&mut self) -> Option<(&Statements, &Arc<Allowance>)> {
+        let Some((database, allowance)) = &self.granted else {
+            self.instance.deny("denied a Postgres query; allow it with --postgres URL".into());
             return None;
         };
-        Some(self.postgres.get_or_insert_with(|| Box::new(Session::new(pool.clone(), self.clock.database().clone()))))
+        let new = || Box::new(Statements::new(database.clone(), self.instance.clock.database().clone()));
+        Some((self.statements.get_or_insert_with(new), allowance))
     }
+}
 
+impl Access<'_, Postgres> {
     fn start(
         &mut self,
         transaction: Option<Resource<Transaction>>,
         statement: Result<Statement, Error>,
-        ending: Option<Ending>,
+        ends: Option<TransactionEnd>,
     ) -> Result<Resource<Pending>> {
-        let (reply, answer) = oneshot::channel();
-        let pending = match (self.session(), statement) {
-            (None, _) => Pending::Ready(Err(wit::Error::Denied)),
-            (_, Err(error)) => Pending::Ready(Err(error.into())),
-            (Some(session), Ok(statement)) => {
-                let job = Job { statement, ending, reply };
+        let Some((statements, allowance)) = self.capability.statements() else {
+            return Ok(self.table().push(Pending::Ready(Err(wit::Error::Denied)))?);
+        };
+        let statement = statement.and_then(|statement| match ends {
+            None => Ok(Statement { held: allowance.hold(statement.size())?, ..statement }),
+            // A transaction can be ended however much is held.
+            Some(_) => Ok(statement),
+        });
+        let pending = match statement {
+            Err(error) => Pending::Ready(Err(error.into())),
+            Ok(statement) => {
+                let (reply, answer) = oneshot::channel();
+                let job = Job { statement, ends, reply };
                 match transaction {
-                    None => session.start(job),
+                    None => statements.start(job),
                     Some(transaction) => self.table().get(&transaction)?.enqueue(job)?,
                 }
                 Pending::Running(answer)
@@ -114,13 +190,13 @@ impl Sandbox {
 }
 
 impl Pending {
-    async fn answer(&mut self) -> &mut Answer {
+    async fn answer(&mut self) -> &mut Result<Reply, wit::Error> {
         loop {
             match self {
                 Self::Ready(answer) => return answer,
                 Self::Running(answer) => {
-                    let gone = |_| Err(wit::Error::Other("the statement's transaction or iteration has ended".into()));
-                    *self = Self::Ready(answer.await.unwrap_or_else(gone));
+                    let gone = |_| Err(Error::Invalid("the statement's transaction or iteration has ended".into()));
+                    *self = Self::Ready(answer.await.unwrap_or_else(gone).map_err(Into::into));
                 }
             }
         }
@@ -135,7 +211,8 @@ impl Pollable for Pending {
 }
 
 fn statement(sql: String, params: Vec<Value>, keep_rows: bool) -> Result<Statement, Error> {
-    Ok(Statement { sql, params: params.into_iter().map(encode::param).collect::<Result<_, _>>()?, keep_rows })
+    let params = params.into_iter().map(encode::param).collect::<Result<_, _>>()?;
+    Ok(Statement { sql, params, keep_rows, held: Default::default() })
 }
 
 impl From<Error> for wit::Error {
@@ -148,8 +225,8 @@ impl From<Error> for wit::Error {
                 hint: error.hint,
                 constraint: error.constraint,
             }),
-            Error::Unavailable(why) => Self::Unavailable(why),
-            Error::TooLarge => Self::TooLarge(error.to_string()),
+            Error::Unavailable { why, .. } => Self::Unavailable(why),
+            Error::TooLarge(why) => Self::TooLarge(why),
             Error::Invalid(why) => Self::Other(why),
         }
     }

@@ -116,7 +116,8 @@ impl Link {
 
     /// Makes one connection, and uses it until it fails.
     async fn serve(&self, outage: &mut Option<Duration>) -> anyhow::Result<Infallible> {
-        let url = self.url.reveal();
+        let url = self.url.current().await;
+        self.url.take_warning().into_iter().for_each(|warning| self.events.emit(EventKind::warning(warning)));
         let mut address = Address::parse(&url)?;
         if Address::uses_tls(&url) {
             crate::tls::install_provider();

@@ -1,0 +1,46 @@
+//! Why a statement did not succeed.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{} (SQLSTATE {})", .0.message, .0.code)]
+    Server(Box<ServerError>),
+    /// There is no connection, or it broke.
+    #[error("{why}")]
+    Unavailable { why: String, is_outage: bool },
+    #[error("{0}")]
+    TooLarge(String),
+    /// The statement cannot be sent or is not supported.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ServerError {
+    pub code: String,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+    pub constraint: Option<String>,
+    pub is_outage: bool,
+}
+
+impl Error {
+    pub fn result_too_large() -> Self {
+        Self::TooLarge("the result is larger than 32MiB; add a LIMIT, or select less".into())
+    }
+
+    /// What to tell the operator, if the database is to blame and the loop is not.
+    pub fn outage(&self) -> Option<String> {
+        match self {
+            Self::Unavailable { why, is_outage: true } => Some(why.clone()),
+            Self::Server(error) if error.is_outage => Some(format!("Postgres takes no writes: {self}")),
+            _ => None,
+        }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unavailable { why: format!("the connection to Postgres broke: {error}"), is_outage: true }
+    }
+}
