@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::SystemTime;
 
-use harness::{Postgres, Web, guest, repository};
+use harness::{Postgres, Scene, Sql, Web, guest, repository};
 
 use crate::support::scene;
 
@@ -95,16 +95,19 @@ fn api_poller_keeps_its_place_and_honours_retry_after() {
     assert_eq!(poll(1).output(), ["4"]);
 }
 
+/// Sets up what `plugins/loops.toml` needs, and gives that file with `api` as its API.
+pub fn example_service(scene: &Scene, sql: &Sql, api: &str) -> String {
+    sql.run(&format!("{SESSIONS}; {JOBS} insert into jobs (payload) values ('1')"));
+    scene.write("spool/keep", "");
+    let example = fs::read_to_string(repository().join("plugins/loops.toml")).unwrap();
+    example.replace("https://api.example.com", api).replace("../target", &format!("{}/target", repository().display()))
+}
+
 #[test]
 fn the_example_file_runs_them_together() {
     let (scene, postgres, web) = (scene(), Postgres::start(), Web::start());
-    postgres.connect().run(&format!("{SESSIONS}; {JOBS} insert into jobs (payload) values ('1')"));
+    let example = example_service(&scene, &postgres.connect(), &web.url);
     web.answer("/events", 200, &[], r#"{"items": ["an event"]}"#);
-    scene.write("spool/keep", "");
-    let example = fs::read_to_string(repository().join("plugins/loops.toml")).unwrap();
-    let example = example
-        .replace("https://api.example.com", &web.url)
-        .replace("../target", &format!("{}/target", repository().display()));
     let mut host = scene
         .loops("--listen 127.0.0.1:0", &example.replace("30 3 * * *", "* * * * * *"))
         .env("DATABASE_URL", postgres.url())

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use harness::{Host, Log, Postgres, Redis, Signal};
+use harness::{Host, Log, Postgres, Redis, Signal, Web, Wire};
 
+use crate::plugins::example_service;
 use crate::support::{peak, scene};
 
 const LOOPS: &str = r#"
@@ -113,4 +114,50 @@ fn kills_leave_memory_threads_and_descriptors_level() {
         "{before:?} became {after:?}"
     );
     println!("over {kills} kills, KiB, threads and descriptors went from {before:?} to {after:?}");
+}
+
+/// Under `make soak` the outage lasts five minutes, at the file's own pace.
+#[test]
+fn the_example_file_lives_without_its_database_and_its_api_and_then_carries_on() {
+    let (scene, postgres, web) = (scene(), Postgres::start(), Web::start());
+    let (database, api, sql) = (Wire::to(postgres.port), Wire::to(web.port), postgres.connect());
+    let (outage, pace) = match std::env::var_os("SOAK_MINUTES") {
+        Some(_) => (Duration::from_mins(5), "[defaults]"),
+        None => (Duration::from_secs(3), "[defaults]\nwait-time-after-fail = '10ms'\nmax-backoff = '100ms'"),
+    };
+    // A loop that succeeds every second keeps the log from going quiet during a long backoff.
+    let example = example_service(&scene, &sql, &format!("http://127.0.0.1:{}", api.port))
+        .replace("[defaults]", pace)
+        .replace("30 3 * * *", "* * * * * *");
+    let example = if outage < Duration::from_mins(1) {
+        example.replace("\"30s\"", "'50ms'").replace("\"5s\"", "'50ms'")
+    } else {
+        example
+    };
+    (0..10_000).for_each(|_| web.answer("/events", 200, &[], r#"{"items": []}"#));
+    let mut host =
+        scene.loops("--listen 127.0.0.1:0", &example).env("DATABASE_URL", postgres.url_through(&database)).start();
+    let all_succeed = |host: &mut Host| {
+        let (mut waiting, since) = (vec!["expire-sessions", "deliver-jobs", "follow-events"], harness::now());
+        while !waiting.is_empty() {
+            let record = host.until(|_| true);
+            waiting
+                .retain(|name| !(record.is("iteration-success") && record["loop"] == *name && record.time() > since));
+        }
+    };
+    all_succeed(&mut host);
+
+    [&database, &api].into_iter().for_each(Wire::reset_all);
+    let start = Instant::now();
+    while start.elapsed() < outage {
+        host.until(|_| true);
+    }
+    sql.run("insert into jobs (payload) values ('\"after\"')");
+    [&database, &api].into_iter().for_each(Wire::mend);
+    all_succeed(&mut host);
+    sql.until("select count(*) from jobs", "0");
+    let log = host.drain();
+    println!("{} failures, and {} loops gave up", log.all("iteration-failure").len(), log.all("gave-up").len());
+    assert!(log.all("gave-up").iter().all(|record| record["loop"] == "follow-events"));
+    assert_eq!(log.all("started").len(), 4);
 }

@@ -14,6 +14,17 @@ pub async fn obey(verb: &str, sql: &str) -> Step {
     match verb {
         "query" => say(show(&postgres::query(sql, &[]).await?)?),
         "quiet" => Ok(postgres::query(sql, &[]).await.map(|_| None)?),
+        "unwrap" => Ok(postgres::query(sql, &[]).await.map(|_| None).expect("the query works")),
+        "hoard" => {
+            let results: Vec<_> = (0..200).map(|_| postgres::query(sql, &[])).collect();
+            // Connections are lent in order, so by the end of this nearly all have finished.
+            postgres::execute("select pg_sleep(1)", &[]).await?;
+            let mut errors = Vec::new();
+            for result in results {
+                errors.extend(result.await.err());
+            }
+            say(errors.first().map(ToString::to_string).unwrap_or_default())
+        }
         "execute" => say(postgres::execute(sql, &[]).await?),
         "impatient" => say(timeout(Duration::from_millis(300), postgres::execute(sql, &[])).await??),
         "together" => say(try_join_all(sql.split(';').map(|sql| postgres::execute(sql, &[]))).await?.len()),
