@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 
-use harness::{Host, Scene, Signal, guest};
+use harness::{Authority, Host, Scene, Signal, Web, guest};
 
 use crate::support::{listening, module, scene};
 
@@ -231,4 +231,86 @@ fn a_removed_loop_comes_back_after_its_last_iteration_without_holding_up_reloads
     scene.write("flags/go", "");
     host.logs_for("a", "stopped");
     host.logs_for("a", "started");
+}
+
+#[test]
+fn a_hotfix_has_a_clean_record_and_code_that_never_passed_is_not_gone_back_to() {
+    let (scene, fails) = (scene(), "(call $exit (i32.const 1))");
+    let (toml, slow) =
+        ("[loops.a]\nplugin = 'p.wasm'\nmax-failures = 3\non-give-up = 'exit'\n", "wait-time-after-fail = '1h'");
+    scene.write("p.wasm", version("v1", fails));
+    let (mut host, api) = listening(&scene, "", &format!("{toml}{slow}"));
+    let fail_once_more = |host: &mut Host| {
+        assert_eq!(api.post("/api/loops/a/trigger"), 200);
+        host.logs("iteration-failure");
+    };
+    host.logs("iteration-failure");
+    fail_once_more(&mut host);
+
+    scene.write("p.wasm", version("v2", fails));
+    assert_eq!(api.post("/api/reload"), 200);
+    fail_once_more(&mut host);
+    fail_once_more(&mut host);
+    assert_eq!(api.until("a", "waiting")["consecutive_failures"], 2);
+    drop(api.request(reqwest::Method::POST, "/api/loops/a/trigger").bearer_auth(crate::support::TOKEN).send());
+    assert_eq!(host.exits(1).omits("rolled-back").output(), ["v1", "v1", "v2", "v2", "v2"]);
+}
+
+#[test]
+fn the_failures_of_a_lane_that_is_taken_away_go_with_it() {
+    let (scene, toml) = (scene(), "[loops.a]\nplugin = PUPPET\nwait-time = '1h'\nargs = ['@2 retry no']\n");
+    let (mut host, api) = listening(&scene, "", &format!("{toml}concurrency = 2"));
+    assert_eq!(host.logs("iteration-failure")["lane"], 1);
+    assert_eq!(api.get("/api/loops/a")["consecutive_failures"], 1);
+    scene.write_loops(toml);
+    assert_eq!(api.post("/api/reload"), 200);
+    assert_eq!(api.get("/api/loops/a")["consecutive_failures"], 0);
+}
+
+#[test]
+fn a_reload_reads_a_replaced_ca_file_and_follows_a_moved_link() {
+    let (scene, authority) = (scene(), Authority::default());
+    let web = Web::start_tls(&authority);
+    scene.write("ca.pem", fs::read(authority.ca_file()).unwrap());
+    scene.write("blue/name", "blue");
+    scene.write("green/name", "green");
+    scene.shell("ln -s blue live").exits(0);
+    let flags = format!("--allow-http {} --ca-file ca.pem --dir live --wait-time 20ms", web.url);
+    let mut host = scene.puppet(&flags, &["file.read live/name", &format!("try http.get {}/", web.url)]).start();
+    host.says("200 hello");
+    scene.write("ca.pem", fs::read(Authority::default().ca_file()).unwrap());
+    host.signal(Signal::HUP);
+    host.says("TlsCertificateError");
+    scene.shell("ln -s green link && mv -T link live").exits(0);
+    host.signal(Signal::HUP);
+    host.says("green");
+}
+
+#[test]
+fn a_new_versions_metrics_take_the_place_of_the_old_ones() {
+    let toml =
+        |name| format!("[loops.a]\nplugin = PUPPET\nwait-time = 0\nargs = ['count kept x', 'count {name} {{i}}']");
+    let scene = scene();
+    let (mut host, api) = listening(&scene, "--log-level info", &toml("old"));
+    host.says("dropped the metric \"old_total\"");
+    scene.write_loops(&toml("new"));
+    assert_eq!(api.post("/api/reload"), 200);
+    host.says("dropped the metric \"new_total\"");
+    let metrics = api.open("/metrics").1;
+    assert_eq!(["plugin_old_total{", "plugin_new_total{"].map(|name| metrics.matches(name).count()), [0, 499]);
+    let kept =
+        metrics.lines().find_map(|line| line.strip_prefix("wasm_iterate_plugin_kept_total{loop=\"a\",kind=\"x\"} "));
+    assert!(kept.unwrap().parse::<f64>().unwrap() >= 2.0 * 998.0, "a counter that both have goes on");
+}
+
+#[test]
+fn a_paused_lane_does_not_keep_a_socket_that_a_reload_revokes() {
+    let (scene, web) = (scene(), Web::start());
+    let toml = format!("[loops.a]\nplugin = PUPPET\nwait-time = '1h'\nargs = ['tcp.keep 127.0.0.1:{}']\n", web.port);
+    let (mut host, api) = listening(&scene, "", &format!("{toml}allow-tcp = ['127.0.0.1:{}']", web.port));
+    host.logs("iteration-success");
+    assert_eq!(api.post("/api/loops/a/pause"), 200);
+    scene.write_loops(&toml);
+    assert_eq!(api.post("/api/reload"), 200);
+    web.hit("closed");
 }

@@ -71,6 +71,7 @@ pub fn tcp(verb: &str, operand: &str) -> Step {
             BufReader::new(stream).read_line(&mut line)?;
             say(line.trim())
         }
+        "keep" => Ok(TcpStream::connect(operand).map(|stream| _ = Box::leak(Box::new(stream))).map(|()| None)?),
         "resolve" => say(operand.to_socket_addrs()?.count()),
         "listen" => say(TcpListener::bind(operand)?.local_addr()?),
         "udp" => say(UdpSocket::bind(operand)?.local_addr()?),
