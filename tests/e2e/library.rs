@@ -4,8 +4,12 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use tokio::sync::{Notify, mpsc};
-use wasm_iterate::{Ending, EventKind, Events, Failure, Host, HostSettings, Loop, LoopSettings, Next, Reason};
+use wasm_iterate::{
+    Ending, Error, EventKind, Events, Failure, Host, HostSettings, Loop, LoopSettings, LoopState, Next, OnGiveUp,
+    Reason, Size,
+};
 
 const MOMENT: Duration = Duration::from_millis(50);
 
@@ -159,4 +163,74 @@ async fn a_resume_while_other_lanes_are_finishing_is_not_lost() {
     running.resume();
     leave.notify_one();
     assert_eq!(tokio::time::timeout(harness::PATIENCE, stopping.recv()).await, Ok(Some(3)));
+}
+
+#[tokio::test]
+async fn settings_that_only_a_plugin_can_obey_are_refused_on_a_native_loop() {
+    let refused = [quick().max_memory(Size(1 << 20)), quick().fuel(5), quick().postgres("postgres://h/d".into())];
+    let keys = refused.map(|settings| match host().native(settings, |_| async { Ok(Next::Done) }) {
+        Err(Error::Setting { key, .. }) => key,
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(keys, ["max-memory", "fuel", "postgres"]);
+    assert!(
+        matches!(host().plugin("missing.wasm", quick()).await, Err(Error::Plugin { plugin, .. }) if plugin == "missing.wasm")
+    );
+}
+
+#[tokio::test]
+async fn a_name_belongs_to_one_loop_until_that_has_ended_or_is_dropped() {
+    let host = host();
+    let make = || host.native(quick(), |_| async { Err(Failure::fatal("no")) });
+    let unstarted = make().unwrap();
+    assert_eq!(make().unwrap_err(), Error::NameTaken("test".into()));
+    drop(unstarted);
+
+    let first = make().unwrap().start();
+    let ending = first.ended().await;
+    let _second = make().unwrap();
+    first.resume();
+    assert_eq!((first.ended().await, first.status().iterations), (ending, 1));
+}
+
+#[tokio::test]
+async fn a_grant_and_the_state_never_share_a_folder_whichever_comes_first() {
+    let folder = tempfile::tempdir().unwrap();
+    let host = || {
+        let settings = HostSettings::default().cache_dir(harness::repository().join("target/test-cache"));
+        Host::new(settings.data_dir(folder.path().join("data"))).unwrap()
+    };
+    let writer =
+        || LoopSettings::new("writer").dir(vec![format!("{}::/all::rw", folder.path().display()).parse().unwrap()]);
+    let orders = [[("empty", writer()), ("puppet", quick())], [("puppet", quick()), ("empty", writer())]];
+    for [(first, first_settings), (second, second_settings)] in orders {
+        let host = host();
+        let _first = host.plugin(harness::guest(first), first_settings).await.unwrap();
+        let refusal = host.plugin(harness::guest(second), second_settings).await.unwrap_err();
+        assert!(refusal.to_string().contains("overlaps data-dir"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn shutdown_drains_a_loop_that_still_runs_on_redis() {
+    let redis = harness::Redis::start();
+    let host = Host::new(HostSettings::default().redis(redis.url().into()).lease(20 * MOMENT)).unwrap();
+    let new_loop = host.native(quick().limit(NonZeroU32::MIN), |_| async { Ok(Next::After(MOMENT)) }).unwrap();
+    let (mut events, running) = (new_loop.subscribe(), new_loop.start());
+    while !matches!(events.next().await.unwrap().kind, EventKind::IterationSuccess { .. }) {}
+    tokio::time::timeout(harness::PATIENCE, host.shutdown()).await.unwrap();
+    assert_eq!(running.ended().await, Ending::Stopped);
+    assert_eq!(redis.run::<u32>("HLEN wasm-iterate:{wasm-iterate/test}:hosts"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_day_of_failures_passes_at_once_with_events_as_a_stream_and_a_public_status() {
+    let settings = LoopSettings::new("test").on_give_up(OnGiveUp::Restart);
+    let new_loop = host().native(settings, |_| async { Err(Failure::retry("down")) }).unwrap();
+    let (events, running) = (new_loop.subscribe(), new_loop.start());
+    let day = events.take_until(tokio::time::sleep(Duration::from_hours(24)));
+    assert_eq!(day.filter(|event| std::future::ready(matches!(event.kind, EventKind::GaveUp { .. }))).count().await, 1);
+    let status = running.status();
+    assert_eq!((status.state, status.retrying, status.healthy), (LoopState::GaveUp, true, false));
+    assert!((1300..1450).contains(&status.failures), "one a minute, with jitter: {status:?}");
 }
