@@ -19,6 +19,7 @@ test: setup guests
 	cargo test --workspace --locked
 
 soak: setup guests
+	SOAK_MINUTES=5 cargo test --workspace --locked --lib -- simulation --nocapture
 	SOAK_MINUTES=15 cargo test --workspace --locked --test e2e -- soak:: --nocapture
 
 fuzz:
@@ -29,6 +30,7 @@ lint: setup wasm-target
 	rustfmt --check --edition 2024 host/templates/rust/lib.rs bench/extism/src/main.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy $(GUESTS) --locked --target wasm32-wasip2 -- -D warnings
+	tests/tools/check-features
 	cargo build --workspace --all-targets --locked
 	tests/tools/lint-scripts
 
