@@ -62,6 +62,7 @@ impl Handler for Plugin {
 
     #[inline]
     fn prepare<'a>(&'a self, events: &'a Emitter) -> Option<BoxFuture<'a, ()>> {
+        self.secrets.first()?;
         let warn = || {
             self.secrets
                 .iter()
@@ -160,7 +161,8 @@ impl Plugin {
     fn keep_if_sound(&self, kept: &mut KeptInstance, evidence: &Evidence, nothing_undone: bool) {
         let is_sound = kept.has_returned
             && nothing_undone
-            && evidence.judge().err().is_none_or(|failure| failure.reason == Reason::Error);
+            && (evidence.plain_success().is_some()
+                || evidence.judge().err().is_none_or(|failure| failure.reason == Reason::Error));
         if !is_sound || self.grants.settings.instance == Instance::Fresh {
             kept.instance = None;
         }

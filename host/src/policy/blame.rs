@@ -40,17 +40,14 @@ impl Evidence {
         Self { returned, incidents: Vec::new() }
     }
 
-    /// The outcome. More evidence can turn a success into a failure, but never the reverse.
+    /// What it returned, if that was a success and nothing else happened. This is the common case of [`Self::judge`].
     #[inline]
-    pub fn judge(&self) -> Outcome {
-        match self.returned {
-            Ok(next) if self.incidents.is_empty() => Ok(next),
-            _ => self.weigh(),
-        }
+    pub fn plain_success(&self) -> Option<Next> {
+        self.returned.as_ref().ok().copied().filter(|_| self.incidents.is_empty())
     }
 
-    #[cold]
-    fn weigh(&self) -> Outcome {
+    /// The outcome. More evidence can turn a success into a failure, but never the reverse.
+    pub fn judge(&self) -> Outcome {
         macro_rules! found {
             ($pattern:pat => $value:expr) => {
                 self.incidents.iter().find_map(|incident| if let $pattern = incident { Some($value) } else { None })

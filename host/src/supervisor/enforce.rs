@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use super::iteration::IterationClock;
 use crate::clock::{Alarm, Moment};
-use crate::outcome::{Failure, Outcome, Reason};
+use crate::outcome::{Failure, Next, Outcome, Reason};
 use crate::text::Exact;
 
 /// Goes on with a call that did not finish in its first poll, until it does or a deadline passes.
@@ -22,10 +22,10 @@ pub async fn enforce(
     let mut just_polled = true;
     let mut guarded = poll_fn(|cx| match stop_if_late() {
         Poll::Pending if std::mem::take(&mut just_polled) => Poll::Pending,
-        Poll::Pending => match poll_caught(call.as_mut(), cx) {
-            Poll::Pending => stop_if_late(),
-            ready => ready,
-        },
+        Poll::Pending => {
+            let mut outcome = Ok(Next::Now);
+            if poll_caught(call.as_mut(), cx, &mut outcome).is_ready() { Poll::Ready(outcome) } else { stop_if_late() }
+        }
         stopped => stopped,
     });
     let too_late = async {
@@ -74,10 +74,19 @@ fn describe(clock: &IterationClock, due: Moment) -> Failure {
     }
 }
 
-/// Polls a handler, and turns its panic into a failure.
+/// Polls a handler, and turns its panic into a failure. Writing its outcome in place spares copies that cost a few
+/// percent of an empty iteration.
 #[inline]
-pub fn poll_caught(call: Pin<&mut impl Future<Output = Outcome>>, cx: &mut Context<'_>) -> Poll<Outcome> {
-    catch_unwind(AssertUnwindSafe(|| call.poll(cx))).unwrap_or_else(|panic| Poll::Ready(Err(panicked(&*panic))))
+pub fn poll_caught(
+    call: Pin<&mut impl Future<Output = Outcome>>,
+    cx: &mut Context<'_>,
+    outcome: &mut Outcome,
+) -> Poll<()> {
+    let polled = catch_unwind(AssertUnwindSafe(|| call.poll(cx).map(|returned| *outcome = returned)));
+    polled.unwrap_or_else(|panic| {
+        *outcome = Err(panicked(&*panic));
+        Poll::Ready(())
+    })
 }
 
 #[cold]

@@ -4,10 +4,11 @@ use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
 use super::context::LoopContext;
 use super::enforce::{enforce, missed, panicked, poll_caught};
@@ -17,7 +18,7 @@ use super::record::LaneRecord;
 use crate::clock::{Alarm, Moment};
 use crate::event::{EventKind, Level};
 use crate::lifecycle::{EndedIteration, Permit, Version};
-use crate::outcome::Outcome;
+use crate::outcome::{Next, Outcome};
 use crate::policy::blame::{Evidence, Incident};
 
 /// How long a task that never has to wait may keep its thread.
@@ -79,24 +80,26 @@ impl<H: Handler> Lane<H> {
         let (settings, context) = (&**handler.settings(), &*clock.context);
         // Where nothing comes between two iterations, one reading of the clock ends one and starts the next.
         let mut just_now = None;
+        let (mut evidence, mut is_logged) = (Evidence::new(Ok(Next::Now)), true);
         loop {
             if let Some(work) = handler.prepare(&context.events) {
                 work.await;
                 just_now = None;
             }
-            if context.events.wants_routine(Level::Debug) {
+            // No sink wants starts and not successes.
+            if is_logged && context.events.wants_routine(Level::Debug) {
                 context.events.emit_in(clock.lane, self.iteration.number, EventKind::IterationStart);
             }
             let start = just_now.unwrap_or_else(Moment::now);
             clock.begin(self.iteration.number, start, settings.max_iteration_time);
-            // Most calls finish in one poll, and never pay for a timer.
-            let mut evidence = Evidence::new({
+            {
+                // Most calls finish in one poll, and never pay for a timer.
                 let mut call = pin!(handler.iterate(&mut self.kept, &self.iteration));
-                match poll_fn(|cx| Poll::Ready(poll_caught(call.as_mut(), cx))).await {
-                    Poll::Ready(returned) => returned,
-                    Poll::Pending => Box::pin(enforce(clock, call, &mut timers.alarm)).await,
+                let mut first_poll = |cx: &mut Context<'_>| poll_caught(call.as_mut(), cx, &mut evidence.returned);
+                if poll_fn(|cx| Poll::Ready(first_poll(cx))).await.is_pending() {
+                    evidence.returned = Box::pin(enforce(clock, call, &mut timers.alarm)).await;
                 }
-            });
+            }
             let mut end = Moment::now();
             note_timing(&mut evidence, clock, end, settings.min_iteration_time);
             if let Some(work) = handler.end_iteration(&mut self.kept, &mut evidence) {
@@ -104,22 +107,20 @@ impl<H: Handler> Lane<H> {
                 end = Moment::now();
                 timers.resumed = end;
             }
-            let outcome = evidence.judge();
 
-            let is_logged = outcome.is_err() || context.events.wants_routine(Level::Info);
+            let success = evidence.plain_success();
+            is_logged = success.is_none() || context.events.wants_routine(Level::Info);
             just_now = (!is_logged).then_some(end);
-            if is_logged {
-                keep_pace_with_log(context).await;
+            if is_logged && let Some(backlog) = context.events.backlog() {
+                keep_pace_with_log(context, backlog).await;
             }
-            let Ok(next) = outcome else { return (outcome, end) };
-            if timers.is_slice_over(end) && permit.may_repeat(next, context.revision()) {
+            let may_repeat = || success.is_some_and(|next| permit.may_repeat(next, context.revision()));
+            if timers.is_slice_over(end) && may_repeat() {
                 timers.let_others_run().await;
                 just_now = None;
             }
-            if !permit.may_repeat(next, context.revision()) {
-                return (outcome, end);
-            }
-            let Some(number) = context.iterations.next(settings.max_iterations) else { return (outcome, end) };
+            let number = if may_repeat() { context.iterations.next(settings.max_iterations) } else { None };
+            let Some(number) = number else { return (evidence.judge(), end) };
             let duration = end.since(start);
             self.record.count(None, duration, end);
             if is_logged {
@@ -157,8 +158,7 @@ fn note_timing(evidence: &mut Evidence, clock: &IterationClock, end: Moment, lea
     }
 }
 
-async fn keep_pace_with_log(context: &LoopContext) {
-    let Some(backlog) = context.events.backlog() else { return };
+async fn keep_pace_with_log(context: &LoopContext, backlog: BoxFuture<'_, ()>) {
     let tightened = Box::pin(context.tightened.notified());
     if !context.stop_requested() {
         futures_util::future::select(backlog, tightened).await;
