@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croner::Cron;
-use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
@@ -29,20 +28,7 @@ impl FromStr for Schedule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parser = CronParser::builder()
-            .seconds(Seconds::Optional)
-            .year(Year::Disallowed)
-            .sloppy_ranges(true)
-            // So that `30 1,13 * * *` also runs once, not twice, on the night that clocks go back.
-            .fixed_time_rule(FixedTimeRule::NoWildcard)
-            .build();
-        let cron = parser.parse(text).map_err(|error| {
-            format!(
-                "not a cron expression ({error}); use five fields such as \"30 2 * * *\", six with seconds first, or \
-                 @hourly"
-            )
-        })?;
-        let schedule = Self { cron: Arc::new(cron), text: text.to_owned() };
+        let schedule = Self { cron: Arc::new(super::cron::parse(text)?), text: text.to_owned() };
         match schedule.next_after(Timestamp::UNIX_EPOCH, &TimeZone::UTC) {
             Some(_) => Ok(schedule),
             None => Err("no date matches this schedule; check the day and the month".into()),
