@@ -55,6 +55,20 @@ fn sql_job_runs_batches_until_none_is_left() {
 }
 
 #[test]
+fn sql_job_makes_one_call_for_each_time_and_warns_of_a_statement_that_never_runs_dry() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let job = |flags: &str| {
+        let flags = format!("--postgres {} {flags}", postgres.url());
+        scene.run(guest("sql-job"), &flags).args(&["--env", "SQL=select now()"])
+    };
+    let log = job("--max-iterations 2").args(&["--schedule", "* * * * * *"]).exits(0);
+    let seconds: Vec<_> = log.all("iteration-success").iter().map(|record| record.time() as u64).collect();
+    assert!(seconds[0] < seconds[1], "{seconds:?}");
+    let log = job("--env REPEAT=true --wait-time 1h --max-iterations 1500").exits(0);
+    assert_eq!(log.text.matches("has not run dry in 1000 batches").count(), 1);
+}
+
+#[test]
 fn queue_workers_deliver_each_job_once_and_retry_a_failure() {
     let (scene, postgres, web) = (scene(), Postgres::start(), Web::start());
     let sql = postgres.connect();
