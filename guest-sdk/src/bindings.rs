@@ -24,7 +24,7 @@ pub mod real {
 
     pub use wstd::runtime::block_on;
 
-    pub use super::wasm_iterate::plugin::{host, state, telemetry};
+    pub use super::wasm_iterate::plugin::{host, schedule, state, telemetry};
     pub use super::wasm_iterate::postgres::client as postgres;
 
     pub async fn sleep(duration: Duration) {

@@ -1,8 +1,8 @@
 //! What a handler is given.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use crate::sys::host;
+use crate::sys::{host, schedule};
 
 /// Which call this is, and the handler's line to the supervisor.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,14 @@ impl Context {
     /// The time until the hard deadline or the end of a drain, if there is one.
     pub fn time_left(&self) -> Option<Duration> {
         host::time_left_ms().map(Duration::from_millis)
+    }
+
+    /// The time that this run is for, in a loop with a schedule. It stays the same when the run is late, retried or
+    /// resumed, so a job should work out its period from this, and not from the clock.
+    pub fn scheduled_for(&self) -> Option<SystemTime> {
+        let ms = schedule::scheduled_for_ms()?;
+        let span = Duration::from_millis(ms.unsigned_abs());
+        if ms < 0 { SystemTime::UNIX_EPOCH.checked_sub(span) } else { SystemTime::UNIX_EPOCH.checked_add(span) }
     }
 
     /// Should this iteration fail, waits at least this long before the next.

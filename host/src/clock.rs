@@ -29,7 +29,7 @@ impl Now {
 }
 
 /// A point on the monotonic clock, in nanoseconds. Arithmetic saturates at [`Moment::NEVER`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Moment(u64);
 
 impl Moment {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use jiff::Timestamp;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -60,6 +61,18 @@ pub enum EventKind {
     },
     /// The loop met a fatal failure, or `max-failures`.
     GaveUp { message: String },
+    /// A scheduled or manual run began.
+    RunStarted { scheduled_for: Timestamp, cause: RunCause },
+    /// A run ended. Unless it was interrupted, that is on record by now.
+    RunEnded { scheduled_for: Timestamp, outcome: RunOutcome },
+    /// This many scheduled times, up to the one given, will not be run.
+    RunMissed { scheduled_for: Timestamp, count: u64, message: String },
+    /// The loop starts no more iterations.
+    Paused,
+    /// A pause has ended.
+    Resumed,
+    /// An iteration or a run was asked for.
+    Triggered,
     /// A plugin printed a line.
     Output { stream: &'static str, message: String },
     /// A plugin logged through the telemetry interface.
@@ -103,7 +116,9 @@ impl EventKind {
     pub fn level(&self) -> Level {
         match self {
             Self::IterationStart => Level::Debug,
-            Self::IterationFailure { .. }
+            Self::RunEnded { outcome: RunOutcome::GaveUp | RunOutcome::Interrupted, .. }
+            | Self::RunMissed { .. }
+            | Self::IterationFailure { .. }
             | Self::Denied { .. }
             | Self::Throttled { .. }
             | Self::ReloadRejected { .. }
@@ -121,6 +136,47 @@ impl EventKind {
 
     pub(crate) fn warning(message: impl Into<String>) -> Self {
         Self::Notice { level: Level::Warn, message: message.into() }
+    }
+}
+
+/// Why a run began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RunCause {
+    /// Its time has come.
+    Schedule,
+    /// Its time passed while no host could run it.
+    CatchUp,
+    /// It had been interrupted.
+    Resumed,
+    /// Someone asked for it.
+    Manual,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RunOutcome {
+    /// Its handler returned `wait` or `done`.
+    Success,
+    /// It met a fatal failure, or `max-failures`.
+    GaveUp,
+    /// It was ended before its handler had finished.
+    Interrupted,
+}
+
+impl RunOutcome {
+    pub(crate) const ALL: [Self; 3] = [Self::Success, Self::GaveUp, Self::Interrupted];
+
+    /// The name in logs and metrics, such as `gave-up`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::GaveUp => "gave-up",
+            Self::Interrupted => "interrupted",
+        }
     }
 }
 

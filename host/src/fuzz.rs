@@ -23,7 +23,7 @@ fn parse(parser: u8, bytes: &[u8], text: &str) {
     match parser {
         // `listen` would look its value up in DNS.
         b't' if !text.contains("listen") => {
-            drop(crate::config::file::parse(text, Path::new("/nonexistent/loops.toml"), &|_| Vec::new()))
+            drop(crate::config::file::parse(text, Path::new("/nonexistent/loops.toml"), &[], &|_| Vec::new()))
         }
         b'g' => drop((text.parse::<Origin>(), text.parse::<Endpoint>(), text.parse::<DirGrant>())),
         b's' => drop(text.parse::<Schedule>()),

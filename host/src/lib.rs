@@ -46,6 +46,7 @@
 mod admin;
 mod app;
 mod background;
+mod binary;
 #[cfg(feature = "plugins")]
 mod capability;
 #[cfg(feature = "cli")]
@@ -59,6 +60,8 @@ mod event;
 mod fleet;
 #[cfg(fuzzing)]
 mod fuzz;
+#[cfg(feature = "plugins")]
+mod journal;
 mod lifecycle;
 mod observe;
 mod outcome;
@@ -68,6 +71,8 @@ mod policy;
 #[cfg(feature = "plugins")]
 mod postgres;
 mod registry;
+#[cfg(feature = "plugins")]
+mod sqlite;
 #[cfg(feature = "plugins")]
 mod state;
 mod supervisor;
@@ -87,9 +92,10 @@ pub use crate::config::{
     TrustedKey, Urgency,
 };
 pub use crate::error::Error;
-pub use crate::event::{Event, EventKind, Level, Started};
+pub use crate::event::{Event, EventKind, Level, RunCause, RunOutcome, Started};
 pub use crate::fleet::{DatabaseLoad, Hold, QueryTimer, Throttle};
 pub use crate::lifecycle::{Ending, PastFailure};
 pub use crate::outcome::{Failure, Next, Outcome, Reason};
+pub use crate::policy::catch_up::CatchUp;
 pub use crate::policy::schedule::Schedule;
 pub use crate::supervisor::{CurrentIteration, Events, Iteration, Loop, LoopState, Running, Status};

@@ -52,6 +52,15 @@ pub mod host {
     }
 }
 
+pub mod schedule {
+    use std::time::SystemTime;
+
+    pub fn scheduled_for_ms() -> Option<i64> {
+        let since = super::HOST.with_borrow(|host| host.scheduled_for)?.duration_since(SystemTime::UNIX_EPOCH);
+        Some(since.map_or_else(|before| -(before.duration().as_millis() as i64), |after| after.as_millis() as i64))
+    }
+}
+
 pub mod state {
     use super::HOST;
     use crate::bindings::wasm_iterate::plugin::state::Error;

@@ -6,7 +6,7 @@
 pub(crate) mod fake;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::export::Handler;
 use crate::postgres::{Row, ServerError, Value};
@@ -23,6 +23,8 @@ pub struct TestHost {
     pub stop_requested: bool,
     /// What [`Context::time_left`] says.
     pub time_left: Option<Duration>,
+    /// What [`Context::scheduled_for`] says.
+    pub scheduled_for: Option<SystemTime>,
     /// How often the watchdog has been touched.
     pub touches: u64,
     /// The wait that the last iteration asked for, should it fail.
@@ -49,7 +51,8 @@ impl TestHost {
     /// Runs one iteration of a plain or async handler.
     pub fn iterate<Kind>(&mut self, handler: impl Handler<Kind>) -> Result {
         self.iterations += 1;
-        (self.staged, self.retry_after) = (self.state.clone(), Duration::ZERO);
+        self.staged = self.state.clone();
+        self.retry_after = Duration::ZERO;
         let context = Context { iteration: self.iterations, lane: 0, consecutive_failures: self.failures };
         fake::HOST.set(std::mem::take(self));
         let outcome = handler.call(context);
@@ -78,6 +81,18 @@ mod tests {
         });
         assert_eq!(outcome, Err(Failure::retry("invalid digit found in string")));
         assert_eq!(host.state.keys().collect::<Vec<_>>(), ["kept"]);
+    }
+
+    #[test]
+    fn a_handler_reads_the_time_that_the_test_gives() {
+        let mut host = TestHost::new();
+        for time in [None, Some(SystemTime::UNIX_EPOCH + Duration::from_millis(1_800_000_000_001))] {
+            host.scheduled_for = time;
+            let outcome = host.iterate(move |context: Context| -> Result {
+                Err(Failure::retry(format!("{:?}", context.scheduled_for())))
+            });
+            assert_eq!(outcome, Err(Failure::retry(format!("{time:?}"))));
+        }
     }
 
     #[test]

@@ -3,20 +3,22 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::response::Response;
 use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use futures_util::Stream;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::oneshot;
 
 use super::access::{Token, require_token};
+use super::follow::trigger_and_follow;
 use super::response::{Refusal, off_thread};
 use super::{AdminState, ReloadRequest};
 use crate::fleet::Hold;
@@ -39,7 +41,13 @@ struct Detail {
     #[serde(flatten)]
     status: Status,
     recent: Vec<RecentIteration>,
-    output: Vec<Line>,
+    output: Vec<Arc<Line>>,
+}
+
+#[derive(Deserialize)]
+struct CommandOptions {
+    #[serde(default)]
+    wait: bool,
 }
 
 async fn list(State(admin): State<Arc<AdminState>>) -> Response {
@@ -55,7 +63,8 @@ async fn show(State(admin): State<Arc<AdminState>>, Path(name): Path<String>) ->
 async fn command(
     State(admin): State<Arc<AdminState>>,
     Path((name, command)): Path<(String, String)>,
-) -> Result<Json<Value>, Refusal> {
+    Query(options): Query<CommandOptions>,
+) -> Result<Response, Refusal> {
     accepting(&admin)?;
     let running = &find(&admin, &name)?.running;
     let tell_fleet = async |paused| {
@@ -68,16 +77,21 @@ async fn command(
         "pause" => {
             tell_fleet(true).await?;
             running.pause();
+            remember(&admin).await;
             "paused; running iterations will finish".into()
         }
         "resume" => {
             tell_fleet(false).await?;
             running.resume();
+            remember(&admin).await;
             "resumed".into()
         }
         "trigger" => {
             if let Some(obstacle) = obstacle_to_trigger(&running.status()) {
                 return Err(Refusal(StatusCode::CONFLICT, obstacle.into()));
+            }
+            if options.wait {
+                return Ok(trigger_and_follow(running));
             }
             running.trigger();
             "triggered".into()
@@ -85,7 +99,12 @@ async fn command(
         "reload" => reload(&admin, Some(name)).await?,
         _ => return Err(Refusal(StatusCode::NOT_FOUND, "the commands are pause, resume, trigger and reload".into())),
     };
-    Ok(Json(json!({ "message": message })))
+    Ok(Json(json!({ "message": message })).into_response())
+}
+
+/// Gives the journal a moment, so that a crash just after the answer does not undo the command.
+async fn remember(admin: &AdminState) {
+    let _the_log_says_if_it_cannot = tokio::time::timeout(Duration::from_secs(2), admin.journal.flush_if_used()).await;
 }
 
 fn obstacle_to_trigger(status: &Status) -> Option<&'static str> {

@@ -12,6 +12,7 @@ use axum::routing::get;
 
 use super::AdminState;
 use super::response::off_thread;
+use crate::event::RunOutcome;
 use crate::outcome::Reason;
 use crate::plugin::Plugin;
 use crate::policy::throttle::Strategy;
@@ -46,13 +47,20 @@ type Simple = (&'static str, &'static str, fn(&Subject) -> Option<f64>);
 
 const SIMPLE: &[Simple] = &[
     ("last_success_timestamp_seconds", "When an iteration last succeeded, or 0.", |s| {
-        Some(s.status.last_success.map_or(0.0, |time| time.as_millisecond() as f64 / 1e3))
+        Some(seconds(s.status.last_success))
     }),
     ("consecutive_failures", "Failures in a row on the worst lane.", |s| Some(s.status.consecutive_failures.into())),
     ("running_lanes", "Lanes in an iteration.", |s| Some(s.status.running.into())),
     ("deferred_lanes", "Lanes waiting for a slot.", |s| Some(s.status.deferred.into())),
     ("paused", "1 while the loop is paused.", |s| Some(s.status.paused.into())),
     ("gave_up", "1 while the loop has given up.", |s| Some((s.status.state == LoopState::GaveUp).into())),
+    ("runs_missed_total", "Scheduled times that this host found were not run.", |s| Some(s.status.runs?.missed as f64)),
+    ("last_missed_timestamp_seconds", "When this host last found a time missed, or 0.", |s| {
+        Some(seconds(s.status.runs?.last_missed))
+    }),
+    ("next_run_timestamp_seconds", "When the oldest time that is neither run nor missed is due.", |s| {
+        Some(seconds(Some(s.status.runs?.next_due?)))
+    }),
     ("limit", "Iterations that may run at once over the fleet.", |s| Some(s.status.throttle.as_ref()?.limit.into())),
     ("limit_maximum", "The limit when the loop is not throttled.", |s| {
         Some(s.status.throttle.as_ref()?.maximum.into())
@@ -132,6 +140,12 @@ impl Display for Scrape {
                 writeln!(f, "{name}{{{}}} {value}", subject.label)?;
             }
         }
+        let name = family(f, "runs_total", "Runs that have ended on this host, by outcome.")?;
+        for Subject { label, status, .. } in &self.loops {
+            for (outcome, count) in status.runs.iter().flat_map(|runs| RunOutcome::ALL.into_iter().zip(runs.ended)) {
+                writeln!(f, "{name}{{{label},outcome=\"{}\"}} {count}", outcome.as_str())?;
+            }
+        }
         let name = family(f, "throttle_steps_total", "Changes of limit that this host made.")?;
         for Subject { label, status, .. } in &self.loops {
             for (strategy, count) in
@@ -148,6 +162,10 @@ impl Display for Scrape {
         writeln!(f, "{name} {}", self.dropped_records)?;
         self.plugins_own(f)
     }
+}
+
+fn seconds(time: Option<jiff::Timestamp>) -> f64 {
+    time.map_or(0.0, |time| time.as_millisecond() as f64 / 1e3)
 }
 
 /// Introduces a counter or a gauge, and gives its full name.

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 pub mod discovery;
+mod follow;
 mod metrics;
 mod page;
 mod probes;

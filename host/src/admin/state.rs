@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::fleet::Fleet;
+use crate::journal::Journal;
 use crate::observe::{Feed, Liveness, Log};
 use crate::registry::LoopRegistry;
 
@@ -20,6 +21,7 @@ pub struct AdminState {
     pub loops_ended: CancellationToken,
     pub connections: TaskTracker,
     pub fleet: Arc<dyn Fleet>,
+    pub journal: Arc<Journal>,
     pub liveness: Arc<Liveness>,
     pub log: Arc<Log>,
     pub feed: Arc<Feed>,

@@ -10,10 +10,10 @@ use crate::background::Background;
 use crate::clock::Moment;
 use crate::config::{HostSettings, LoopSettings};
 use crate::error::Error;
-use crate::event::{Emitter, Sink};
+use crate::event::Emitter;
 use crate::fleet::{Fleet, LocalFleet};
 use crate::lifecycle::Command;
-use crate::observe::{Heartbeat, Tracing};
+use crate::observe::{Heartbeat, Tail, Tracing};
 use crate::outcome::Outcome;
 use crate::registry::{LoopRegistry, RegisteredLoop};
 use crate::supervisor::{Driver, Handler, HostContext, Iteration, Loop, Native, Running};
@@ -55,8 +55,20 @@ impl Host {
         Error::refuse(settings.problems())?;
         Error::refuse(settings.problems_without_plugin())?;
         let trust = Trust::new(settings.ca_file.as_deref()).map_err(|error| Error::setting("ca-file", error))?;
-        let handler = Native { settings: Arc::new(settings), closure: handler };
-        Ok(Loop::new(&self.register(handler, trust, None, |registered, _| registered)?.running))
+        let settings = Arc::new(settings);
+        let registered =
+            self.register(Native { settings: settings.clone(), closure: handler }, trust, None, |registered, _| {
+                registered
+            })?;
+        #[cfg(feature = "plugins")]
+        if self.preparer.journal.is_kept_for(&settings) {
+            let (journal, running) = (self.preparer.journal.clone(), registered.running.clone());
+            self.context.background.spawn(async move {
+                let memory = journal.recall(Some(&settings.name)).await.remove(&settings.name).unwrap_or_default();
+                running.recall(crate::lifecycle::Memory { paused: false, ..memory });
+            });
+        }
+        Ok(Loop::new(&registered.running))
     }
 
     /// Drains the loops that still run, within `graceful-shutdown-timeout`. Then it sends the last heartbeats, leaves
@@ -79,6 +91,17 @@ impl Host {
         Error::refuse(settings.problems())?;
         let (settings, background) = (Arc::new(settings), Background::new(Handle::current()));
         let fleet: Arc<dyn Fleet> = match &settings.redis {
+            #[cfg(feature = "plugins")]
+            None if let Some(url) = settings.state_store.clone().filter(|_| settings.has_shared_store()) => {
+                Arc::new(crate::fleet::postgres::PostgresFleet::new(url, &settings, events.clone(), background.clone()))
+            }
+            #[cfg(not(feature = "plugins"))]
+            None if settings.has_shared_store() => {
+                return Err(Error::setting(
+                    "state-store",
+                    "this build lacks it; turn on the crate's feature `plugins`",
+                ));
+            }
             None => Arc::new(LocalFleet::default()),
             #[cfg(feature = "redis")]
             Some(url) => {
@@ -95,7 +118,7 @@ impl Host {
         };
         Ok(Self {
             #[cfg(feature = "plugins")]
-            preparer: super::prepare::Preparer::new(settings.clone(), events.clone())?,
+            preparer: super::prepare::Preparer::new(settings.clone(), events.clone(), background.clone())?,
             context: Arc::new(HostContext { settings, fleet, runtime: lanes, background }),
             registry: Arc::default(),
             events,
@@ -119,16 +142,20 @@ impl Host {
         &self,
         handler: H,
         trust: Trust,
-        sink: Option<Arc<dyn Sink>>,
+        tail: Option<Arc<Tail>>,
         complete: impl FnOnce(RegisteredLoop, Arc<Driver<H>>) -> RegisteredLoop,
     ) -> Result<Arc<RegisteredLoop>, Error> {
         let name = handler.settings().name.clone();
         let events = self.events.for_loop(&name);
         let heartbeat = Heartbeat::new(events.clone(), self.context.background.clone());
         heartbeat.configure(handler.settings(), trust);
-        let events = sink.into_iter().fold(events.with_sink(heartbeat.clone()), Emitter::with_sink);
+        #[cfg(feature = "plugins")]
+        let journal = self.preparer.journal.for_loop(&name, tail.clone().unwrap_or_default());
+        #[cfg(not(feature = "plugins"))]
+        let journal = Box::new(crate::supervisor::journal::NoJournal);
+        let events = tail.into_iter().fold(events.with_sink(heartbeat.clone()), |events, tail| events.with_sink(tail));
         self.registry.add(|observer| {
-            let driver = Driver::new(self.context.clone(), events, handler, observer);
+            let driver = Driver::new(self.context.clone(), events, handler, journal, observer);
             let registered = RegisteredLoop {
                 name,
                 running: Running::of(&driver),

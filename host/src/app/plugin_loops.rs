@@ -7,7 +7,7 @@ use super::prepare::{Compilations, LoopRequest, Prepared};
 use super::{Host, sampler};
 use crate::config::{LoopConfig, LoopSettings, Source};
 use crate::error::Error;
-use crate::event::Sink;
+use crate::lifecycle::Memory;
 use crate::observe::Tail;
 use crate::plugin::Haste;
 use crate::registry::{PluginLoop, RegisteredLoop};
@@ -22,22 +22,28 @@ impl Host {
         let (lanes, request) = (settings.lanes(), LoopRequest::new(LoopConfig { source, settings }));
         let prepared = self.preparer.prepare(vec![request], lanes, Haste::Normal, &mut Compilations::default()).await;
         let prepared = prepared.into_iter().next().unwrap_or_else(|| Err(Error::plugin(shown, "it was not loaded")))?;
-        Ok(Loop::new(&self.register_plugin(prepared)?.running))
+        // A program has no command to end a pause that it does not know of.
+        let memory = Memory { paused: false, ..prepared.memory };
+        Ok(Loop::new(&self.register_plugin(Prepared { memory, ..prepared })?.running))
     }
 
-    pub(super) fn register_plugin(&self, Prepared { source, plugin }: Prepared) -> Result<Arc<RegisteredLoop>, Error> {
+    pub(super) fn register_plugin(
+        &self,
+        Prepared { source, plugin, memory }: Prepared,
+    ) -> Result<Arc<RegisteredLoop>, Error> {
         let (grants, tail) = (plugin.grants.clone(), Arc::<Tail>::default());
-        let sink = self.settings().listen.map(|_| tail.clone() as Arc<dyn Sink>);
-        let registered = self.register(plugin, grants.trust.clone(), sink, |registered, driver| RegisteredLoop {
-            plugin: Some(PluginLoop { driver, source: source.into(), tail }),
-            ..registered
-        })?;
+        let is_read = self.settings().listen.is_some() || self.preparer.journal.is_kept_for(&grants.settings);
+        let registered =
+            self.register(plugin, grants.trust.clone(), is_read.then(|| tail.clone()), |registered, driver| {
+                RegisteredLoop { plugin: Some(PluginLoop { driver, source: source.into(), tail }), ..registered }
+            })?;
+        registered.running.recall(memory);
         sampler::start(&self.context, &grants, &registered.running);
         Ok(registered)
     }
 
     /// Puts a version in force, and says whether it differs from the one before.
-    pub(super) fn deploy(&self, registered: &RegisteredLoop, Prepared { source, plugin }: Prepared) -> bool {
+    pub(super) fn deploy(&self, registered: &RegisteredLoop, Prepared { source, plugin, .. }: Prepared) -> bool {
         let Some(plugin_loop) = &registered.plugin else { return false };
         let old = plugin_loop.driver.handler();
         let has_new_grants = !Arc::ptr_eq(&old.grants, &plugin.grants);

@@ -7,11 +7,15 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
+use crate::background::Background;
+use crate::binary::Binary;
 use crate::capability::{Grants, PrivateFolders};
 use crate::config::{HostSettings, LoopConfig, Source};
 use crate::error::Error;
-use crate::event::Emitter;
-use crate::plugin::{Binary, Code, Demand, Haste, Loader, Plugin};
+use crate::event::{Emitter, EventKind};
+use crate::journal::Journal;
+use crate::lifecycle::Memory;
+use crate::plugin::{Code, Demand, Haste, Loader, Plugin};
 use crate::state::{self, StateStore};
 
 /// How long a start waits to learn the format of a state store that may be down.
@@ -19,7 +23,9 @@ const STORE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Preparer {
     pub loader: Loader,
+    pub journal: Arc<Journal>,
     host: Arc<HostSettings>,
+    events: Emitter,
     store: Option<Arc<dyn StateStore>>,
     private: Arc<PrivateFolders>,
 }
@@ -30,11 +36,14 @@ pub struct LoopRequest {
     pub running: Option<Arc<Plugin>>,
     /// Code to pass over, because it was rolled back.
     pub barred: Option<String>,
+    /// For a loop that is new to this process, what earlier ones remembered.
+    pub memory: Memory,
 }
 
 pub struct Prepared {
     pub source: Source,
     pub plugin: Plugin,
+    pub memory: Memory,
 }
 
 /// The error is text, because several loops may share it.
@@ -45,9 +54,11 @@ type Loaded = Result<Arc<Code>, String>;
 pub struct Compilations(HashMap<(String, bool), Shared<BoxFuture<'static, Loaded>>>);
 
 impl Preparer {
-    pub fn new(host: Arc<HostSettings>, events: Emitter) -> Result<Self, Error> {
+    pub fn new(host: Arc<HostSettings>, events: Emitter, background: Background) -> Result<Self, Error> {
         Ok(Self {
-            loader: Loader::new(&host, events),
+            loader: Loader::new(&host, events.clone()),
+            journal: Journal::new(&host, events.clone(), background),
+            events,
             store: state::open(&host).map_err(|error| Error::setting("state-store", error))?,
             private: Arc::new(PrivateFolders::new(host.clone())),
             host,
@@ -67,11 +78,12 @@ impl Preparer {
     /// Gives a result for each loop, in order. `host_lanes` counts the lanes of all loops, these included.
     pub async fn prepare(
         &self,
-        requests: Vec<LoopRequest>,
+        mut requests: Vec<LoopRequest>,
         host_lanes: u32,
         haste: Haste,
         compilations: &mut Compilations,
     ) -> Vec<Result<Prepared, Error>> {
+        self.recall(&mut requests).await;
         let codes = self.load_all(&requests, host_lanes, haste, compilations).await;
         let uses_state = codes.iter().flatten().any(|code| code.imports_state());
         let any_is_new = requests.iter().any(|request| request.running.is_none());
@@ -96,7 +108,7 @@ impl Preparer {
                 let store_url = host.state_store.iter().filter(|_| code.imports_state());
                 let secrets = grants.settings.env.values().chain(&grants.settings.postgres).chain(store_url);
                 let secrets = secrets.filter(|secret| secret.can_rotate()).cloned().collect();
-                Ok(Prepared { source, plugin: Plugin::new(code, grants, secrets) })
+                Ok(Prepared { source, plugin: Plugin::new(code, grants, secrets), memory: request.memory })
             };
             requests.into_iter().zip(codes).map(grant).collect()
         });
@@ -110,24 +122,28 @@ impl Preparer {
         haste: Haste,
         Compilations(compilations): &mut Compilations,
     ) -> Vec<Loaded> {
-        let (mut binaries, mut demands) = (HashMap::new(), HashMap::<_, Demand>::new());
+        let (mut fetched, mut kept) = (HashMap::new(), HashMap::new());
+        let (mut binaries, mut demands) = (Vec::new(), HashMap::<_, Demand>::new());
         for request in requests {
             let (source, metered) = (&request.config.source, request.is_metered());
-            if !binaries.contains_key(source) {
-                binaries.insert(source, self.loader.fetch(source, haste).await.map_err(|error| format!("{error:#}")));
+            if !fetched.contains_key(source) {
+                fetched.insert(source, self.loader.fetch(source, haste).await.map_err(|error| format!("{error:#}")));
             }
-            if let Ok(binary) = &binaries[source] {
+            let mut binary = fetched[source].clone();
+            if let Ok(binary) = &mut binary {
+                *binary = self.unless_rolled_back(request, binary.clone(), &mut kept).await;
                 let demand = demands.entry((binary.digest.clone(), metered));
                 demand.or_insert(Demand { metered, host_lanes, ..Demand::default() }).add(&request.config.settings);
             }
+            binaries.push(binary);
         }
         compilations.retain(|key, _| demands.contains_key(key));
 
         let mut codes = Vec::new();
-        for request in requests {
+        for (request, binary) in requests.iter().zip(binaries) {
             let source = &request.config.source;
             let load = async {
-                let binary = binaries[source].clone()?;
+                let binary = binary?;
                 if let Some(known) = request.without_compiling(&binary) {
                     return known;
                 }
@@ -143,6 +159,50 @@ impl Preparer {
         codes
     }
 
+    /// Reads what the journal has on the loops that are new, unless a plugin could have tampered with it.
+    async fn recall(&self, requests: &mut [LoopRequest]) {
+        if !requests.iter().any(|request| self.journal.is_kept_for(&request.config.settings)) {
+            return;
+        }
+        let (private, dirs): (_, Vec<_>) =
+            (self.private.clone(), requests.iter().flat_map(|request| request.config.settings.dir.clone()).collect());
+        if let Ok(Some(exposure)) = tokio::task::spawn_blocking(move || private.journal_exposure(&dirs)).await {
+            self.journal.turn_off(&exposure);
+        }
+        let mut new: Vec<_> = requests.iter_mut().filter(|request| request.running.is_none()).collect();
+        let mut memories = match &new[..] {
+            [] => return,
+            [only] => self.journal.recall(Some(&only.config.settings.name)).await,
+            _ => self.journal.recall(None).await,
+        };
+        new.iter_mut()
+            .for_each(|request| request.memory = memories.remove(&request.config.settings.name).unwrap_or_default());
+    }
+
+    /// The last version that passed, in place of a file that an earlier process rolled back.
+    async fn unless_rolled_back(
+        &self,
+        LoopRequest { config, memory, .. }: &LoopRequest,
+        file: Arc<Binary>,
+        kept: &mut HashMap<String, anyhow::Result<Arc<Binary>>>,
+    ) -> Arc<Binary> {
+        let is_rolled_back = config.settings.rollback && memory.rolled_back.as_ref() == Some(&file.digest);
+        let Some(passed) = memory.passed.as_ref().filter(|_| is_rolled_back) else { return file };
+        if !kept.contains_key(passed) {
+            let load = async { self.loader.verify(self.journal.plugin(passed).await?).await };
+            kept.insert(passed.clone(), load.await);
+        }
+        let (binary, what_follows) = match &kept[passed] {
+            Ok(binary) => {
+                (binary.clone(), format!("so {passed:.19} runs in its place; replace it, or reload to try it again"))
+            }
+            Err(error) => (file, format!("and runs all the same, because {passed:.19} cannot be loaded: {error:#}")),
+        };
+        let warning = format!("{} was rolled back, {what_follows}", config.source);
+        self.events.for_loop(&config.settings.name).emit(EventKind::warning(warning));
+        binary
+    }
+
     /// A store that is down may come back, but one in a newer format will not get older.
     async fn newer_store(&self) -> Option<String> {
         let store = self.store.as_ref().filter(|store| store.exists())?;
@@ -153,7 +213,7 @@ impl Preparer {
 
 impl LoopRequest {
     pub fn new(config: LoopConfig) -> Self {
-        Self { config, running: None, barred: None }
+        Self { config, running: None, barred: None, memory: Memory::default() }
     }
 
     fn is_metered(&self) -> bool {

@@ -30,6 +30,8 @@ pub struct Plan {
     pub read: Arc<dyn Fn() -> anyhow::Result<Config> + Send + Sync>,
     /// The TOML file, if there is one.
     pub file: Option<PathBuf>,
+    /// It makes one run of one loop, and exits as that does.
+    pub is_once: bool,
 }
 
 pub struct Reloader<'a> {
@@ -113,7 +115,7 @@ impl Reloader<'_> {
         running.command(Command::SetPaused(paused));
         running.command(Command::Start);
         if paused {
-            running.events().emit(EventKind::info("the fleet has this loop paused; `wasm-iterate resume` starts it"));
+            running.events().emit(EventKind::info("this loop is paused; `wasm-iterate resume` starts it"));
         }
         Ok(())
     }
@@ -146,7 +148,7 @@ impl Reloader<'_> {
             if is_edited || is_asked_for || causes.changed.contains(&config.source) {
                 let running = existing.as_ref().and_then(|existing| existing.current_plugin());
                 let barred = existing.as_ref().filter(|_| !is_asked_for).and_then(|one| one.running.view().barred);
-                differences.requests.push(LoopRequest { config, running, barred });
+                differences.requests.push(LoopRequest { running, barred, ..LoopRequest::new(config) });
                 differences.existing.push(existing);
             }
         }

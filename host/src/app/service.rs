@@ -15,16 +15,17 @@ use super::watch::Watcher;
 use super::{Host, signals};
 use crate::admin::{AdminState, Server};
 use crate::config::Config;
-use crate::event::Emitter;
+use crate::event::{Emitter, RunOutcome};
 use crate::lifecycle::Command;
 use crate::observe::{Feed, Liveness, Log, systemd};
 use crate::registry::LoopRegistry;
 
 pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
     let (mut signals, hangups) = signals::listen()?;
+    let (is_once, not_run) = (plan.is_once, if plan.is_once { Exit::Failure } else { Exit::Success });
     let Config { host: settings, loops } = tokio::select! {
         config = plan.read() => config?,
-        _ = signals.next() => return Ok(Exit::Success),
+        _ = signals.next() => return Ok(not_run),
     };
 
     let (log, feed) = (Log::start(settings.log_format, settings.log_level)?, Feed::new());
@@ -46,6 +47,7 @@ pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
         loops_ended: Default::default(),
         connections: Default::default(),
         fleet: host.context.fleet.clone(),
+        journal: host.preparer.journal.clone(),
         liveness,
         log,
         feed,
@@ -56,14 +58,16 @@ pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
 
     let start = async {
         let watcher = Watcher::new(host.settings(), plan.file.clone(), &loops).await;
-        let (prepared, pauses) = tokio::join!(host.preparer.prepare_all(loops), admin.fleet.pauses());
-        let reloader = Reloader { host: &host, plan, pauses };
-        prepared?.into_iter().try_for_each(|prepared| reloader.start(prepared))?;
+        let prepared = host.preparer.prepare_all(loops).await?;
+        let remembered =
+            prepared.iter().filter(|one| one.memory.paused).map(|one| one.plugin.grants.settings.name.clone());
+        let reloader = Reloader { host: &host, plan, pauses: admin.fleet.pauses(remembered.collect()).await };
+        prepared.into_iter().try_for_each(|prepared| reloader.start(prepared))?;
         anyhow::Ok((reloader, watcher))
     };
     let started = tokio::select! {
         biased;
-        signal = signals.next() => return Ok(drain(&host, &admin, &mut signals, Some(format!("got {signal}"))).await),
+        signal = signals.next() => return Ok(drain(&host, &admin, &mut signals, Some(format!("got {signal}"))).await.max(not_run)),
         started = start => started,
     };
     let (reloader, watcher) = match started {
@@ -80,9 +84,12 @@ pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
     let cause = tokio::select! {
         signal = signals.next() => Some(format!("got {signal}")),
         cause = until_loops_are_over(&host) => cause,
-        () = reloader.serve(ReloadSources { hangups, requests, watcher }) => None,
+        () = reloader.serve(ReloadSources { hangups, requests, watcher }), if !is_once => None,
     };
-    Ok(drain(&host, &admin, &mut signals, cause).await)
+    let exit = drain(&host, &admin, &mut signals, cause).await;
+    let runs = host.registry.only().filter(|_| is_once).and_then(|only| only.running.view().runs);
+    Ok(runs
+        .map_or(exit, |runs| if runs.ended[RunOutcome::Success as usize] > 0 { Exit::Success } else { Exit::Failure }))
 }
 
 /// Gives the cause for draining the other loops, if there are any.

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
+use crate::binary::Binary;
 use crate::clock::Moment;
 use crate::config::{HostSettings, LoopConfig, Source};
-use crate::plugin::{Binary, oci};
+use crate::plugin::oci;
 
 const POLL: Duration = Duration::from_millis(200);
 

@@ -31,6 +31,9 @@ impl Capability for Env {
             wasi.env(name, &value);
             rotating.extend(secret.can_rotate().then(|| (secret.clone(), value)));
         }
+        if let Some(time) = instance.is_command.then(|| instance.clock.scheduled_for()).flatten() {
+            wasi.env("WASM_ITERATE_SCHEDULED_FOR", time.to_string());
+        }
         Ok(Self { rotating })
     }
 

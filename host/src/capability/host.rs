@@ -1,4 +1,4 @@
-//! The `host` interface: an iteration's line to the supervisor.
+//! The `host` and `schedule` interfaces: an iteration's line to the supervisor.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi_http::WasiHttpView;
 
 use super::bindings::wasm_iterate::plugin::host::{self as wit, Host};
+use super::bindings::wasm_iterate::plugin::schedule;
 use super::unit::{Access, Capability, GrantContext, HasAccess, InstanceContext};
 use crate::error::Error;
 use crate::outcome::Failure;
@@ -22,6 +23,7 @@ impl Capability for Supervision {
         linker: &mut Linker<T>,
         access: fn(&mut T) -> Access<'_, Self>,
     ) -> wasmtime::Result<()> {
+        schedule::add_to_linker::<_, HasAccess<Self>>(linker, access)?;
         wit::add_to_linker::<_, HasAccess<Self>>(linker, access)
     }
 
@@ -50,5 +52,11 @@ impl Host for Access<'_, Supervision> {
 
     fn retry_after_ms(&mut self, ms: u64) {
         self.capability.0.retry_after(Duration::from_millis(ms));
+    }
+}
+
+impl schedule::Host for Access<'_, Supervision> {
+    fn scheduled_for_ms(&mut self) -> Option<i64> {
+        self.capability.0.scheduled_for().map(|time| time.as_millisecond())
     }
 }

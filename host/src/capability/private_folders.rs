@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::grants::Grants;
-use crate::config::HostSettings;
+use crate::config::{DirGrant, HostSettings};
 use crate::error::Error;
 
 /// `data-dir` is made only when it is needed, so a grant may cover its place until then. Whichever comes second, the
@@ -29,12 +29,15 @@ impl PrivateFolders {
 
     pub fn check(&self, grants: &Arc<Grants>) -> Result<(), Error> {
         let refuse = |problem| Err(Error::Setting { key: "dir", problem });
-        if let Some(problem) = self.host.cache_path().and_then(|folder| overlap(grants, "cache-dir", &folder)) {
+        if let Some(problem) = self.host.cache_path().and_then(|folder| overlap(grants.folders(), "cache-dir", &folder))
+        {
             return refuse(problem);
         }
         let folder = self.host.data_path();
-        let Some(problem) = overlap(grants, "data-dir", &folder) else { return Ok(()) };
-        let is_in_use = self.host.listen.is_some() || folder.exists();
+        let Some(problem) = overlap(grants.folders(), "data-dir", &folder) else { return Ok(()) };
+        // A journal alone is no reason to refuse: the host does without it.
+        let holds_secrets = ["state.db", "admin.token"].iter().any(|file| folder.join(file).exists());
+        let is_in_use = self.host.listen.is_some() || holds_secrets;
         let mut data_dir = self.data_dir.lock();
         if is_in_use || data_dir.holds_state {
             return refuse(problem);
@@ -46,6 +49,13 @@ impl PrivateFolders {
         Ok(())
     }
 
+    /// How a plugin with these folders could reach the journal, if it could.
+    pub fn journal_exposure(&self, dirs: &[DirGrant]) -> Option<String> {
+        let granted =
+            dirs.iter().filter(|_| !self.host.has_shared_store()).filter_map(|dir| dir.host.canonicalize().ok());
+        overlap(granted, "data-dir", &self.host.data_path())
+    }
+
     /// Keeps `data-dir` for local state from now on, unless a loop can reach it.
     pub fn reserve_for_state(&self) -> Result<(), String> {
         let mut data_dir = self.data_dir.lock();
@@ -55,18 +65,19 @@ impl PrivateFolders {
             return Ok(());
         };
         drop(data_dir);
-        let problem = overlap(&grants, "data-dir", &self.host.data_path()).unwrap_or_default();
+        let problem = overlap(grants.folders(), "data-dir", &self.host.data_path()).unwrap_or_default();
         Err(format!("the loop {}: dir: {problem}", grants.settings.name))
     }
 }
 
-fn overlap(grants: &Grants, setting: &str, folder: &Path) -> Option<String> {
-    grants.folders().next()?;
+fn overlap(granted: impl Iterator<Item = impl AsRef<Path>>, setting: &str, folder: &Path) -> Option<String> {
+    let mut granted = granted.peekable();
+    granted.peek()?;
     let folder = real_path(folder);
-    let granted = grants.folders().find(|granted| folder.starts_with(granted) || granted.starts_with(&folder))?;
+    let granted = granted.find(|granted| folder.starts_with(granted) || granted.as_ref().starts_with(&folder))?;
     Some(format!(
         "{} overlaps {setting} ({}), which no plugin may reach; grant a narrower folder, or set {setting} elsewhere",
-        granted.display(),
+        granted.as_ref().display(),
         folder.display()
     ))
 }

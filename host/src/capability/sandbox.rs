@@ -16,8 +16,8 @@ use crate::policy::blame::Evidence;
 use crate::supervisor::IterationClock;
 
 /// What the host offers to components, as a refusal lists it.
-pub const OFFERED: &str = "wasm-iterate:plugin@0.1 (host, state, telemetry), wasm-iterate:postgres@0.1 (client) and \
-                           WASI 0.2 (cli, clocks, filesystem, http, io, random, sockets)";
+pub const OFFERED: &str = "wasm-iterate:plugin@0.1 (host, schedule, state, telemetry), wasm-iterate:postgres@0.1 \
+                           (client) and WASI 0.2 (cli, clocks, filesystem, http, io, random, sockets)";
 
 pub struct Sandbox {
     pub limits: Limits,
@@ -40,13 +40,19 @@ pub fn link_preview1(linker: &mut wasmtime::Linker<Sandbox>) -> wasmtime::Result
 
 impl Sandbox {
     /// `version` is higher for each later version of the loop.
-    pub async fn new(grants: &Grants, version: u64, clock: &Arc<IterationClock>) -> Result<Self, Failure> {
+    pub async fn new(
+        grants: &Grants,
+        version: u64,
+        is_command: bool,
+        clock: &Arc<IterationClock>,
+    ) -> Result<Self, Failure> {
         let Grants { settings, resources, granted, .. } = grants;
         let instance = Arc::new(InstanceContext {
             settings: settings.clone(),
             clock: clock.clone(),
             threads: resources.threads.clone(),
             version,
+            is_command,
             complaints: resources.complaints.clone(),
         });
         let mut wasi = WasiCtxBuilder::new();

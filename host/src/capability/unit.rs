@@ -94,6 +94,8 @@ pub struct InstanceContext {
     pub threads: ThreadShare,
     /// Higher for each later version of the loop.
     pub version: u64,
+    /// It is a plain command, whose instance lasts for one iteration.
+    pub is_command: bool,
     pub complaints: Arc<Complaints>,
 }
 

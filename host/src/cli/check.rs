@@ -17,6 +17,7 @@ pub async fn execute(target: &RunArgs) -> anyhow::Result<u8> {
     let Config { host: settings, loops } = target.read()?;
     kernel_limits::check(&loops)?;
     let host = Host::for_command(settings.clone(), Emitter::default(), tokio::runtime::Handle::current())?;
+    host.preparer.journal.leave_alone();
 
     let mut report = String::new();
     for prepared in host.preparer.prepare_all(loops).await? {
@@ -28,7 +29,7 @@ pub async fn execute(target: &RunArgs) -> anyhow::Result<u8> {
     super::print(report + "\nok\n")
 }
 
-fn describe(out: &mut String, Prepared { source, plugin: Plugin { code, grants, .. } }: &Prepared) -> fmt::Result {
+fn describe(out: &mut String, Prepared { source, plugin: Plugin { code, grants, .. }, .. }: &Prepared) -> fmt::Result {
     let given = &grants.settings;
     let settings = LoopSettings {
         watchdog: Some(given.watchdog.unwrap_or(code.kind.default_watchdog())),

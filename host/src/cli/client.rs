@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use reqwest::{Method, Url};
+use reqwest::{Method, RequestBuilder, Response, Url};
 use serde_json::Value;
 
 use super::flags::AddressFlags;
@@ -59,12 +59,35 @@ impl Client {
     }
 
     pub async fn call(&self, method: Method, path: &[&str]) -> anyhow::Result<Value> {
-        let mut url = self.base.clone();
-        url.path_segments_mut().ok().context("the address is not a URL")?.push("api").extend(path);
         // A reload takes as long as its compilation.
         let patience = Duration::from_secs(if path.last() == Some(&"reload") { 900 } else { 15 });
-        let response = self.http.request(method, url).bearer_auth(&self.token).timeout(patience).send().await;
-        let response = response.ok().with_context(|| format!("no host answers at {}; {HOW_TO_LISTEN}", self.base))?;
+        self.body(self.send(self.http.request(method, self.url(path)?).timeout(patience)).await?).await
+    }
+
+    /// A POST whose answer comes bit by bit, for as long as it takes.
+    pub async fn stream(&self, path: &[&str], query: &str) -> anyhow::Result<Response> {
+        let mut url = self.url(path)?;
+        url.set_query(Some(query));
+        let response = self.send(self.http.post(url)).await?;
+        if response.headers().get("content-type").is_some_and(|kind| kind == "application/x-ndjson") {
+            return Ok(response);
+        }
+        self.body(response).await?;
+        bail!("it is triggered, but the host cannot say how that ends; upgrade the host")
+    }
+
+    fn url(&self, path: &[&str]) -> anyhow::Result<Url> {
+        let mut url = self.base.clone();
+        url.path_segments_mut().ok().context("the address is not a URL")?.push("api").extend(path);
+        Ok(url)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.bearer_auth(&self.token).send().await;
+        response.ok().with_context(|| format!("no host answers at {}; {HOW_TO_LISTEN}", self.base))
+    }
+
+    async fn body(&self, response: Response) -> anyhow::Result<Value> {
         let status = response.status();
         let body: Value = response.json().await.ok().with_context(|| {
             format!(

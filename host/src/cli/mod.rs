@@ -6,10 +6,12 @@ mod flags;
 mod new;
 mod push;
 mod run;
+mod runs;
 mod state;
 mod status;
 mod steer;
 mod target;
+mod trigger;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -30,7 +32,7 @@ const CUT_OFF: u8 = 3;
 #[command(name = "wasm-iterate", version, max_term_width = 110)]
 enum Command {
     /// Run one plugin, or the loops of a TOML file
-    Run(target::RunArgs),
+    Run(run::Args),
     /// Validate a plugin or a TOML file without running it, and show what it imports and is granted
     Check(target::RunArgs),
     /// Make a new plugin project
@@ -39,12 +41,14 @@ enum Command {
     Push(push::Args),
     /// Show what a running host's loops are doing
     Status(status::Args),
+    /// Show past runs and failures, newest first. It needs no running host
+    Runs(runs::Args),
     /// Start no more iterations of a loop, or of all loops
     Pause(steer::Args),
     /// End a pause, or restart a loop that gave up
     Resume(steer::Args),
-    /// Run an iteration now
-    Trigger(steer::Args),
+    /// Run an iteration now, or with a schedule a whole run
+    Trigger(trigger::Args),
     /// Load changed plugins and settings
     Reload(steer::Args),
     /// Read and change loops' durable state
@@ -81,14 +85,15 @@ pub fn main() -> ExitCode {
 impl Command {
     async fn execute(self) -> anyhow::Result<u8> {
         match self {
-            Self::Run(target) => run::execute(target).await,
+            Self::Run(args) => run::execute(args).await,
             Self::Check(target) => check::execute(&target).await,
             Self::New(args) => new::execute(&args),
             Self::Push(args) => push::execute(args).await,
             Self::Status(args) => status::execute(args).await,
+            Self::Runs(args) => runs::execute(args).await,
             Self::Pause(args) => steer::execute("pause", args).await,
             Self::Resume(args) => steer::execute("resume", args).await,
-            Self::Trigger(args) => steer::execute("trigger", args).await,
+            Self::Trigger(args) => trigger::execute(args).await,
             Self::Reload(args) => steer::execute("reload", args).await,
             Self::State(args) => state::execute(args).await,
             Self::Compile { job } => compiler::serve(&job).map(|()| 0),

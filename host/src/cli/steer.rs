@@ -8,12 +8,13 @@ use super::client::{self, Client};
 use crate::text::Escaped;
 
 #[derive(clap::Args)]
+#[group(id = "steer")]
 pub struct Args {
     /// The loop; without it, all of the host's loops
     #[arg(value_name = "LOOP")]
-    name: Option<String>,
+    pub name: Option<String>,
     #[command(flatten)]
-    host: client::Args,
+    pub host: client::Args,
 }
 
 pub async fn execute(command: &str, args: Args) -> anyhow::Result<u8> {

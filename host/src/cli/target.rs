@@ -13,6 +13,9 @@ pub struct RunArgs {
     /// A .wasm file, an oci://REGISTRY/NAME:TAG reference, or a .toml file of loops
     #[arg(value_name = "PLUGIN|FILE")]
     path: PathBuf,
+    /// Of a file's loops, take only this one. It can be repeated
+    #[arg(long, value_name = "LOOP")]
+    only: Vec<String>,
     #[command(flatten)]
     loop_flags: LoopFlags,
     #[command(flatten)]
@@ -37,7 +40,7 @@ impl RunArgs {
         if let Some(key) = self.loop_flags.0.keys().next() {
             bail!("{key} is a setting of a loop, so it goes in {}, under [defaults] or [loops.NAME]", path.display());
         }
-        config::file::read(path, &|LoopConfig { source, settings }| {
+        config::file::read(path, &self.only, &|LoopConfig { source, settings }| {
             let mut problems = Grants::problems(settings);
             if matches!(source, Source::File(path) if !path.exists()) {
                 problems.push(("plugin", format!("there is no file {source}; paths start at the folder of this file")));
@@ -47,6 +50,7 @@ impl RunArgs {
     }
 
     fn read_flags(&self) -> anyhow::Result<LoopConfig> {
+        anyhow::ensure!(self.only.is_empty(), "--only chooses among the loops of a TOML file; leave it out");
         let source = Source::from_argument(&self.path).map_err(|problem| anyhow!(problem))?;
         let given = &self.loop_flags.0;
         let mut settings =

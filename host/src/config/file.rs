@@ -17,8 +17,9 @@ const MAX_ERRORS_SHOWN: usize = 50;
 /// Checks a loop's settings beyond what this module knows, giving keys and their problems.
 pub type Inspect<'a> = &'a dyn Fn(&LoopConfig) -> Vec<(&'static str, String)>;
 
-pub fn read(path: &Path, inspect: Inspect<'_>) -> anyhow::Result<Config> {
-    parse(&read_text(path)?, path, inspect)
+/// With any names in `only`, it reads those loops alone, so that it needs none of the others' secrets.
+pub fn read(path: &Path, only: &[String], inspect: Inspect<'_>) -> anyhow::Result<Config> {
+    parse(&read_text(path)?, path, only, inspect)
 }
 
 /// Reads the host's settings alone, so that a command which only talks to a host needs none of the loops' secrets.
@@ -38,11 +39,11 @@ fn read_text(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
-pub fn parse(text: &str, path: &Path, inspect: Inspect<'_>) -> anyhow::Result<Config> {
+pub fn parse(text: &str, path: &Path, only: &[String], inspect: Inspect<'_>) -> anyhow::Result<Config> {
     let mut reader = Reader::new(path);
     let config = reader
         .document(text)
-        .map(|document| Config { host: reader.host(&document), loops: reader.loops(&document, inspect) });
+        .map(|document| Config { host: reader.host(&document), loops: reader.loops(&document, only, inspect) });
     reader.finish(text, path, config)
 }
 
@@ -76,7 +77,7 @@ impl<'a> Reader<'a> {
         host
     }
 
-    fn loops(&mut self, document: &DeTable<'_>, inspect: Inspect<'_>) -> Vec<LoopConfig> {
+    fn loops(&mut self, document: &DeTable<'_>, only: &[String], inspect: Inspect<'_>) -> Vec<LoopConfig> {
         let empty = DeTable::new();
         let shared = document.get("defaults").and_then(|value| self.table(value, "[defaults]")).unwrap_or(&empty);
         let mut defaults = LoopSettings::default();
@@ -90,7 +91,14 @@ impl<'a> Reader<'a> {
             );
         }
         let mut loops = Vec::with_capacity(tables.len());
-        for (name, value) in tables {
+        for unknown in only.iter().filter(|name| !tables.contains_key(name.as_str())) {
+            let meant = nearest(unknown, tables.keys().map(|name| name.get_ref().as_ref()));
+            let hint = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+            self.error(0..0, format!("--only: there is no loop named `{unknown}`{hint}"));
+        }
+        for (name, value) in
+            tables.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|only| only == name.get_ref()))
+        {
             let Some(own) = self.table(value, "[loops.NAME]") else { continue };
             let mut settings = defaults.clone();
             self.apply(&mut settings, LoopSettings::ALL, own, &["plugin"]);
@@ -212,7 +220,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> anyhow::Result<Config> {
-        super::parse(text, Path::new("etc/loops.toml"), &|_| Vec::new())
+        super::parse(text, Path::new("etc/loops.toml"), &[], &|_| Vec::new())
     }
 
     const SAMPLE: &str = "lease = 2.5\n[defaults]\nwait-time = '5s'\nenv = { A = 'a', B = 'b' }\nallow-tcp = \

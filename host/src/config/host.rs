@@ -23,9 +23,10 @@ settings! {
         "graceful-shutdown-timeout" "DURATION" graceful_shutdown_timeout: Duration = Duration::from_secs(10);
         /// Serve probes, metrics, the API and the page on this address. Port 0 picks a free one.
         "listen" "ADDRESS" listen: Option<SocketAddr> = None;
-        /// Keep local state and the admin token here. It is made only when needed.
+        /// Keep local state, the journal and the admin token here. It is made only when needed.
         "data-dir" "DIR" data_dir: Option<PathBuf> = None => "$STATE_DIRECTORY, or .wasm-iterate beside the TOML file or in the working folder";
-        /// Keep state in SQLite in `data-dir` (`local`), or share it at a Postgres URL.
+        /// Keep state and the journal in SQLite in `data-dir` (`local`), or share them at a Postgres URL. Without
+        /// `redis`, the hosts that share one are a fleet.
         "state-store" "local|URL" state_store: Option<Secret> = None => "local; none with redis";
         /// Stay up after every loop has finished.
         "keep-running" "BOOL" keep_running: bool = false;
@@ -37,7 +38,7 @@ settings! {
         "max-compile-memory" "SIZE" max_compile_memory: Size = Size(4 << 30);
         /// Share limits, schedules and pauses with other hosts through this Redis.
         "redis" "URL" redis: Option<Secret> = None;
-        /// Form one fleet with the hosts that have the same Redis and namespace.
+        /// Form one fleet with the hosts that have the same namespace, and the same Redis or Postgres.
         "namespace" "NAME" namespace: String = "wasm-iterate".into();
         /// Free a dead host's slots after this long.
         "lease" "DURATION" lease: Duration = Duration::from_secs(10);
@@ -66,9 +67,14 @@ impl HostSettings {
         self.data_dir.clone().unwrap_or_else(|| Self::default_data_dir(Path::new("")))
     }
 
-    /// Whether other hosts can be in this one's fleet.
-    pub(crate) fn shares_fleet(&self) -> bool {
-        self.redis.is_some()
+    /// Where the fleet meets, if other hosts can be in it.
+    pub(crate) fn fleet_server(&self) -> Option<FleetServer> {
+        let postgres = self.has_shared_store().then_some(FleetServer::Postgres);
+        self.redis.as_ref().map(|_| FleetServer::Redis).or(postgres)
+    }
+
+    pub(crate) fn has_shared_store(&self) -> bool {
+        self.state_store.is_some() && !self.has_local_state()
     }
 
     pub(crate) fn has_local_state(&self) -> bool {
@@ -93,6 +99,12 @@ impl HostSettings {
         ];
         checks.into_iter().filter(|check| check.1).map(|(key, _, fix)| (key, fix.to_owned())).collect()
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FleetServer {
+    Redis,
+    Postgres,
 }
 
 /// How the command-line host writes its log.

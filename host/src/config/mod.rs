@@ -15,7 +15,7 @@ mod value;
 
 pub use declare::Setting;
 pub use grants::{DirGrant, Endpoint, Origin};
-pub use host::{HostSettings, LogFormat, TrustedKey};
+pub use host::{FleetServer, HostSettings, LogFormat, TrustedKey};
 pub use per_loop::{Instance, LoopSettings, OnGiveUp, Share, Urgency};
 pub use secret::Secret;
 #[cfg(feature = "plugins")]

@@ -11,6 +11,7 @@ use super::declare::{settings, words};
 use super::grants::{DirGrant, Endpoint, Origin};
 use super::secret::Secret;
 use super::value::{Scalar, Shape, Size};
+use crate::policy::catch_up::{self, CatchUp, Timetable};
 use crate::policy::pacing::Rules;
 use crate::policy::schedule::Schedule;
 use crate::policy::throttle::{self, Budgets};
@@ -48,6 +49,15 @@ settings! {
         "schedule" "CRON" schedule: Option<Schedule> = None;
         /// Read `schedule` in this IANA time zone.
         "timezone" "ZONE" timezone: TimeZone = TimeZone::UTC;
+        /// Of the times that passed while no host could run them, run the newest (`latest`), each in order (`all`),
+        /// or `none`.
+        "catch-up" "WHICH" catch_up: CatchUp = CatchUp::Latest;
+        /// Count an older time, or an older interruption, as missed.
+        "catch-up-window" "DURATION" catch_up_window: Duration = Duration::from_hours(1);
+        /// Delay scheduled runs by up to this, by an amount that is fixed for the loop's name.
+        "jitter" "DURATION" jitter: Duration = Duration::ZERO;
+        /// Keep runs and failures in the journal for this long.
+        "keep-history" "DURATION" keep_history: Duration = Duration::from_hours(30 * 24);
         /// Run this many lanes: parallel copies of the loop, each with its own instance.
         "concurrency" "N" concurrency: u32 = 1;
         /// Keep an instance between iterations (`reuse`), or make a new one for each (`fresh`).
@@ -116,6 +126,21 @@ impl LoopSettings {
             wait_time_after_fail: self.wait_time_after_fail,
             max_backoff: self.max_backoff,
         }
+    }
+
+    pub(crate) fn timetable(&self) -> Option<Timetable<'_>> {
+        Some(Timetable {
+            schedule: self.schedule.as_ref()?,
+            zone: &self.timezone,
+            catch_up: self.catch_up,
+            window: self.catch_up_window,
+            delay: catch_up::delay_for(&self.name, self.jitter),
+        })
+    }
+
+    /// The time of the one run that this process makes, under `--once`.
+    pub(crate) fn only_run(&self) -> Option<jiff::Timestamp> {
+        self.schedule.as_ref()?.only_run()
     }
 
     pub(crate) fn budgets(&self) -> Budgets {
@@ -195,6 +220,8 @@ impl LoopSettings {
         problems
     }
 }
+
+words!(CatchUp { "latest" => Latest, "all" => All, "none" => None });
 
 /// Whether a plugin's instance outlives an iteration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

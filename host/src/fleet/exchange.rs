@@ -4,15 +4,15 @@
 use std::fmt;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::load::Totals;
 use super::terms::Terms;
+use crate::policy::catch_up::RunBook;
 use crate::policy::throttle::{Change, Standing};
 
 /// One host's copy of a loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MemberId(pub u64);
 
 #[derive(Clone, Debug)]
@@ -29,13 +29,16 @@ pub struct Report {
     pub wanted: u64,
     pub released: u64,
     pub load: Totals,
-    /// The time of the run that the member has or wants.
-    pub run: Option<Timestamp>,
+    /// The member has or wants the lock on runs. Only its holder makes a run or writes the book.
+    pub locks_runs: bool,
+    /// A new book, which counts only if the member held the lock before this report.
+    pub book: Option<RunBook>,
     pub step: Option<LimitStep>,
 }
 
 /// What came of sending a report.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every answer is a reply")]
 pub enum Answer {
     Reply(Reply),
     /// The session has lapsed, or has left.
@@ -49,11 +52,11 @@ pub struct Reply {
     pub granted: u64,
     pub limit: u32,
     pub maximum: u32,
-    pub hold: Option<Hold>,
+    pub obstacle: Option<Obstacle>,
     /// How long until something changes with time alone.
     pub news_in: Duration,
-    /// Whether the run is the member's, once that is decided.
-    pub claimed: Option<bool>,
+    pub has_lock: bool,
+    pub book: Option<RunBook>,
     /// The report's step was made.
     pub stepped: bool,
     /// The first member to report after a window's end is handed its totals.
@@ -74,19 +77,14 @@ pub struct LimitStep {
     pub change: Change,
 }
 
-/// Why a host is granted nothing for now, apart from the limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Why a ledger grants a member nothing for now, apart from the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Hold {
-    /// Another host runs this singleton.
+pub enum Obstacle {
+    /// It has taken the place of a lost one, whose slots may still be in use.
+    NotOpen,
     StandingBy,
-    /// The limit is 1, and `db-time-budget` is spent until the next window.
     BudgetSpent,
-    /// Redis cannot be reached.
-    RedisAway,
-    /// Redis is new to the loop, so slots from before may be in use for one more lease.
-    RedisNew,
 }
 
 impl Reply {

@@ -1,17 +1,17 @@
-//! The fleet's rules for one loop: who has slots, who is next, who leads and who makes a run. It is given the time.
+//! The fleet's rules for one loop: who has slots, who is next, who leads and who holds the lock on runs.
+//! It is given the time.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::exchange::{Answer, EndedWindow, Hold, MemberId, Reply, Report};
+use super::exchange::{Answer, EndedWindow, MemberId, Obstacle, Reply, Report};
 use super::load::Totals;
 use super::terms::Terms;
 use crate::clock::Moment;
+use crate::policy::catch_up::RunBook;
 
-const CLAIMS_KEPT: usize = 1000;
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     /// Nothing is granted before this.
     opens: Moment,
@@ -24,13 +24,15 @@ pub struct Ledger {
     held: u64,
     window: Window,
     leader: Option<MemberId>,
-    runner: Option<(MemberId, Timestamp)>,
-    claims: VecDeque<Timestamp>,
+    /// Holds the lock on runs.
+    runner: Option<MemberId>,
+    book: Option<RunBook>,
+    #[serde(skip)]
     have_news: BTreeSet<MemberId>,
 }
 
 /// A member's session, as of its last report.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Account {
     session: u64,
     sequence: u64,
@@ -42,7 +44,7 @@ struct Account {
     load: Totals,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Window {
     number: u64,
     ends: Option<Moment>,
@@ -51,7 +53,6 @@ struct Window {
 
 impl Ledger {
     /// One that takes the place of a lost one, whose slots may be in use until `opens`.
-    #[cfg(test)]
     pub fn opening_at(opens: Moment) -> Self {
         Self { opens, ..Self::default() }
     }
@@ -79,8 +80,11 @@ impl Ledger {
         answer
     }
 
+    pub fn has_member(&self, member: MemberId) -> bool {
+        self.accounts.contains_key(&member)
+    }
+
     /// The members that should exchange again, because of what others have reported.
-    #[cfg(test)]
     pub fn take_members_with_news(&mut self) -> BTreeSet<MemberId> {
         std::mem::take(&mut self.have_news)
     }
@@ -90,11 +94,11 @@ impl Ledger {
         self.held = self.held.saturating_sub(account.granted.saturating_sub(account.released));
         self.queue.retain(|waiting| *waiting != member);
         self.have_news.remove(&member);
-        self.runner = self.runner.filter(|(runner, _)| *runner != member);
-        if self.leader == Some(member) {
-            self.leader = None;
+        if [self.runner, self.leader].contains(&Some(member)) {
             self.have_news.extend(self.accounts.keys());
         }
+        self.runner = self.runner.filter(|runner| *runner != member);
+        self.leader = self.leader.filter(|leader| *leader != member);
     }
 
     /// Takes in a report's totals, and says whether its session is live.
@@ -136,26 +140,28 @@ impl Ledger {
         let ended = self.turn_window(now, terms);
 
         // A run could never end if its host had to stand by.
-        let runner = self.runner.map(|(runner, _)| runner);
-        self.leader = terms.singleton.then(|| self.leader.or(runner).unwrap_or(report.member));
+        self.leader = terms.singleton.then(|| self.leader.or(self.runner).unwrap_or(report.member));
         let is_standing_by = self.leader.is_some_and(|leader| leader != report.member);
-        self.runner = self.runner.filter(|(runner, time)| *runner != report.member || Some(*time) == report.run);
         let is_open = now >= self.opens;
-        let claimed = report.run.filter(|_| is_open).map(|time| self.claim(report.member, time, is_standing_by));
+        self.pass_lock(report, is_open && !is_standing_by);
         self.requeue(report.member, if is_standing_by { 0 } else { report.wanted });
         self.grant(now);
 
-        let holds =
-            [(!is_open, Hold::RedisNew), (is_standing_by, Hold::StandingBy), (self.is_spent(), Hold::BudgetSpent)];
+        let obstacles = [
+            (!is_open, Obstacle::NotOpen),
+            (is_standing_by, Obstacle::StandingBy),
+            (self.is_spent(), Obstacle::BudgetSpent),
+        ];
         let expiries = self.accounts.values().map(|account| account.expires);
         let next_change = expiries.chain(self.window.ends).chain((!is_open).then_some(self.opens)).min();
         Reply {
             granted: self.accounts.get(&report.member).map_or(0, |account| account.granted),
             limit: self.limit,
             maximum: terms.highest_limit(),
-            hold: holds.into_iter().find_map(|(applies, hold)| applies.then_some(hold)),
+            obstacle: obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle)),
             news_in: next_change.unwrap_or(Moment::NEVER).since(now),
-            claimed,
+            has_lock: self.runner == Some(report.member),
+            book: self.book,
             stepped: step.is_some(),
             ended,
         }
@@ -177,19 +183,16 @@ impl Ledger {
         Some(EndedWindow { number: window.number, terms, load })
     }
 
-    fn claim(&mut self, member: MemberId, time: Timestamp, is_standing_by: bool) -> bool {
-        if self.runner == Some((member, time)) {
-            return true;
+    fn pass_lock(&mut self, report: &Report, may_take_it: bool) {
+        if self.runner == Some(report.member) {
+            self.book = report.book.or(self.book);
+            self.runner = self.runner.filter(|_| report.locks_runs);
+            if report.book.is_some() || !report.locks_runs {
+                self.have_news.extend(self.accounts.keys());
+            }
+        } else if report.locks_runs && may_take_it {
+            self.runner.get_or_insert(report.member);
         }
-        if is_standing_by || self.claims.contains(&time) {
-            return false;
-        }
-        if self.claims.len() == CLAIMS_KEPT {
-            self.claims.pop_front();
-        }
-        // A time that comes while an earlier run goes on is used up all the same.
-        self.claims.push_back(time);
-        *self.runner.get_or_insert((member, time)) == (member, time)
     }
 
     /// Gives a member one place in the queue for each slot that it wants and has not been granted.

@@ -18,7 +18,7 @@ pub struct DatabaseLoad(Arc<Mutex<Meter>>);
 pub struct QueryTimer(DatabaseLoad);
 
 /// Running totals since the loop was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Totals {
     pub time: Duration,
     pub connection_sum: u64,

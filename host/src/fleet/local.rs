@@ -18,7 +18,8 @@ impl Fleet for LocalFleet {
         None
     }
 
-    async fn pauses(&self) -> watch::Receiver<BTreeSet<String>> {
+    async fn pauses(&self, remembered: BTreeSet<String>) -> watch::Receiver<BTreeSet<String>> {
+        self.paused.send_replace(remembered);
         self.paused.subscribe()
     }
 

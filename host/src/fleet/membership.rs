@@ -1,15 +1,16 @@
-//! One host's side of a loop's ledger: its session, its slots and its claim. It is given the time.
+//! One host's side of a loop's ledger: its session, its slots and the lock on runs. It is given the time.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use serde::Serialize;
-
-use super::exchange::{Answer, Hold, LimitStep, MemberId, Reply, Report};
+use super::exchange::{Answer, LimitStep, MemberId, Reply, Report};
 use super::load::Totals;
+use super::run_lock::{LockRequest, RunLock};
 use super::terms::Terms;
+use super::throttle::{Hold, Throttle};
 use crate::clock::Moment;
+use crate::config::{FleetServer, HostSettings};
 use crate::event::EventKind;
+use crate::policy::catch_up::RunBook;
 use crate::text::Exact;
 
 /// The part of a lease that a host uses. The rest is its margin for stopping iterations.
@@ -19,10 +20,11 @@ pub struct Membership {
     member: MemberId,
     /// `None` where the ledger is in this process, and a session cannot lapse.
     lease: Option<Duration>,
+    server: Option<FleetServer>,
     /// `None` while the loop takes no slots.
     terms: Option<Terms>,
     waiting: u64,
-    claim: Option<(Timestamp, ClaimState)>,
+    run_lock: RunLock,
     session: Session,
     sequence: u64,
     report_due: Moment,
@@ -49,47 +51,31 @@ struct Session {
 struct Sent {
     at: Moment,
     terms: Terms,
-    run: Option<Timestamp>,
+    lock: LockRequest,
     leaving: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ClaimState {
-    Undecided,
-    Held,
-    /// Another host has the run, or the session that held it has lapsed.
-    Lost,
-}
-
-/// Where a loop's limit stands.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct Throttle {
-    /// How many iterations may run at once over the fleet.
-    pub limit: u32,
-    /// The limit when the loop is not throttled.
-    pub maximum: u32,
-    /// Why nothing is granted here for now, apart from the limit.
-    pub held_back: Option<Hold>,
-    /// Steps that this host made, in the order of `Strategy::ALL`.
-    #[serde(skip)]
-    pub(crate) steps: [u64; 3],
-}
-
 impl Membership {
-    pub fn new(member: MemberId, lease: Option<Duration>) -> Self {
+    pub fn new(member: MemberId, host: &HostSettings) -> Self {
+        let server = host.fleet_server();
         Self {
             member,
-            lease,
+            lease: server.map(|_| host.lease),
+            server,
             terms: None,
             waiting: 0,
-            claim: None,
+            run_lock: RunLock::default(),
             session: Session::default(),
             sequence: 0,
             report_due: Moment::NEVER,
             unanswered: None,
             throttle: Throttle::default(),
         }
+    }
+
+    /// `None` in a fleet of one process.
+    pub fn lease(&self) -> Option<Duration> {
+        self.lease
     }
 
     pub fn terms(&self) -> Option<Terms> {
@@ -153,21 +139,34 @@ impl Membership {
         }
     }
 
-    /// Asks to be the one host that makes the run for `time`.
-    pub fn claim(&mut self, time: Timestamp) {
-        self.claim = Some((time, ClaimState::Undecided));
-        self.report_soon();
+    pub fn run_lock(&self) -> &RunLock {
+        &self.run_lock
     }
 
-    pub fn claim_state(&self, now: Moment) -> Option<ClaimState> {
-        let (_, state) = self.claim?;
-        Some(if state == ClaimState::Held && self.session.has_lapsed(now) { ClaimState::Lost } else { state })
+    /// While this host holds the lock on runs, a number that changes if it has lost the lock in between.
+    pub fn run_lock_tenure(&self, now: Moment) -> Option<u64> {
+        let is_held = self.run_lock.is_held() && now < self.valid_until();
+        if self.lease.is_none() { Some(0) } else { is_held.then_some(self.session.number) }
     }
 
-    pub fn end_claim(&mut self) {
-        if self.claim.take().is_some() {
+    pub fn want_run_lock(&mut self, is_wanted: bool) {
+        if self.lease.is_some() && is_wanted != self.run_lock.is_wanted() {
+            self.run_lock.set_wanted(is_wanted);
             self.report_soon();
         }
+    }
+
+    pub fn pass_on_run_lock(&mut self) {
+        if self.run_lock.is_held() {
+            self.run_lock.pass_on();
+            self.report_soon();
+        }
+    }
+
+    /// Only for the holder of the lock.
+    pub fn write_book(&mut self, book: RunBook) {
+        self.run_lock.write(book);
+        self.report_soon();
     }
 
     /// What to tell the ledger, if it is time to. Each report must get an answer before there is another.
@@ -190,9 +189,9 @@ impl Membership {
         let load_at_start = session.reported.map_or(load, |(_, load)| load);
         session.reported = Some((terms, load_at_start));
 
-        let run = self.claim.filter(|(_, state)| *state != ClaimState::Lost).map(|(time, _)| time);
-        let leaving = self.terms.is_none() && is_idle;
-        self.unanswered = Some(Sent { at: now, terms, run, leaving });
+        let lock = self.run_lock.request();
+        let leaving = self.terms.is_none() && is_idle && !lock.locks_runs && lock.book.is_none();
+        self.unanswered = Some(Sent { at: now, terms, lock, leaving });
         self.sequence += 1;
         Some(Report {
             member: self.member,
@@ -205,7 +204,8 @@ impl Membership {
             wanted: session.granted + self.waiting,
             released: session.released,
             load: load.since(load_at_start),
-            run,
+            locks_runs: lock.locks_runs,
+            book: lock.book,
             step: session.step,
         })
     }
@@ -232,7 +232,7 @@ impl Membership {
             Answer::Unreachable => {
                 // An opening report may still arrive, even at a later ledger, and must not pass for the live session.
                 self.session.number += u64::from(self.session.valid_until.is_none());
-                self.throttle.held_back = Some(Hold::RedisAway);
+                self.throttle.held_back = Some(Hold::away(self.server));
             }
         }
     }
@@ -253,10 +253,10 @@ impl Membership {
         }
         session.has_stale_grants &= Some(sent.terms) != self.terms;
 
-        if let (Some((time, state @ ClaimState::Undecided)), Some(is_ours)) = (&mut self.claim, reply.claimed)
-            && sent.run == Some(*time)
-        {
-            *state = if is_ours { ClaimState::Held } else { ClaimState::Lost };
+        self.run_lock.absorb(sent.lock, reply);
+        let was_kept_from_leaving = self.terms.is_none() && sent.lock.book.is_some();
+        if was_kept_from_leaving || sent.lock.locks_runs != self.run_lock.request().locks_runs {
+            self.report_due = Moment::ZERO;
         }
 
         if let Some(made) = session.step.filter(|_| reply.stepped) {
@@ -267,17 +267,16 @@ impl Membership {
         if session.step.is_some() {
             self.report_soon();
         }
-        self.describe_hold(reply.hold).map(EventKind::info).into_iter().for_each(emit);
+        let hold = reply.obstacle.map(|obstacle| Hold::of(obstacle, self.server));
+        self.describe_hold(hold).map(EventKind::info).into_iter().for_each(emit);
         self.throttle.limit = reply.limit;
         self.throttle.maximum = reply.maximum;
-        self.throttle.held_back = reply.hold;
+        self.throttle.held_back = hold;
     }
 
     fn start_next_session(&mut self) {
         self.session = Session { number: self.session.number + 1, ..Session::default() };
-        if let Some((_, state @ ClaimState::Held)) = &mut self.claim {
-            *state = ClaimState::Lost;
-        }
+        self.run_lock.lapse();
     }
 
     /// The longest time between two reports.
@@ -296,6 +295,11 @@ impl Membership {
             (_, Some(Hold::RedisNew)) => Some(format!(
                 "Redis is new to this loop, or was emptied or replaced; nothing is granted for one lease ({}), in \
                  case earlier slots are still in use",
+                Exact(self.lease?)
+            )),
+            (_, Some(Hold::PostgresNew)) => Some(format!(
+                "Postgres has lost this loop's slots, as in a crash or a failover; nothing is granted for one lease \
+                 ({}), in case they are still in use",
                 Exact(self.lease?)
             )),
             (_, Some(Hold::StandingBy)) => Some("standing by while another host runs this singleton".into()),

@@ -1,4 +1,4 @@
-//! Limits, singletons, schedule claims and pauses, shared by one process or by many hosts.
+//! Limits, singletons, scheduled runs and pauses, shared by one process or by many hosts.
 //!
 //! The rules for one loop are in its [`Ledger`]. Each host keeps a [`Membership`] for the loop, and the two exchange
 //! a [`Report`] and a [`Reply`]. Both are pure; a [`Fleet`] says where the ledger is kept.
@@ -8,21 +8,27 @@ mod ledger;
 mod load;
 mod local;
 mod membership;
+#[cfg(feature = "plugins")]
+pub mod postgres;
 #[cfg(feature = "redis")]
 pub mod redis;
+mod run_lock;
 mod terms;
+mod throttle;
 
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-pub use self::exchange::{Answer, Hold, MemberId, Reply, Report};
+pub use self::exchange::{Answer, MemberId, Report};
 pub use self::ledger::Ledger;
 pub use self::load::{DatabaseLoad, QueryTimer, Totals};
 pub use self::local::LocalFleet;
-pub use self::membership::{ClaimState, Membership, Throttle};
+pub use self::membership::Membership;
+pub use self::run_lock::StoredBook;
 pub use self::terms::Terms;
+pub use self::throttle::{Hold, Throttle};
 
 /// The hosts that share limits.
 #[async_trait]
@@ -30,8 +36,8 @@ pub trait Fleet: Send + Sync {
     /// The way to a loop's ledger. It is `None` in a fleet of one process, where each loop keeps its own.
     fn ledger(&self, loop_name: &str, member: MemberId) -> Option<Box<dyn SharedLedger>>;
 
-    /// The names of the paused loops.
-    async fn pauses(&self) -> watch::Receiver<BTreeSet<String>>;
+    /// The names of the paused loops. Those that the journal has `remembered` count where the fleet knows no better.
+    async fn pauses(&self, remembered: BTreeSet<String>) -> watch::Receiver<BTreeSet<String>>;
 
     async fn set_paused(&self, name: &str, paused: bool) -> anyhow::Result<()>;
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::config::{HostSettings, LoopSettings};
 use crate::policy::throttle::Budgets;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Terms {
     pub lanes: u32,
     /// Without one, the maximum is the lanes of all live hosts.
@@ -25,7 +25,7 @@ impl Terms {
             window: host.throttle_window,
             singleton: settings.singleton,
         };
-        let takes_turns = host.shares_fleet() && (settings.singleton || settings.schedule.is_some());
+        let takes_turns = host.fleet_server().is_some() && (settings.singleton || settings.schedule.is_some());
         (terms.maximum.is_some() || terms.budgets.any() || takes_turns).then_some(terms)
     }
 

@@ -1,17 +1,17 @@
 //! What goes into a loop's machine, and what comes out.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
 
+use super::notes::{Health, Memory, Note, RecalledBook, RunNote};
 use super::permit::Permit;
 use crate::clock::Moment;
 use crate::config::OnGiveUp;
 use crate::event::EventKind;
 use crate::fleet::{Answer, Throttle};
 use crate::outcome::{Failure, Outcome};
+use crate::policy::catch_up::RunBook;
 
 #[derive(Debug)]
 pub enum Input<V> {
@@ -23,6 +23,18 @@ pub enum Input<V> {
     Answer(Answer),
     /// The ledger may have something new for this host.
     LedgerNews,
+    /// What earlier processes left in the journal. It is of no use once an iteration has ended.
+    Recalled(Memory),
+    /// The answer to [`Action::RecallBook`].
+    BookRecalled {
+        request: u64,
+        book: RecalledBook,
+    },
+    /// The answer to [`Action::RecordEnd`].
+    EndRecorded {
+        request: u64,
+        is_kept: bool,
+    },
     /// Time has passed.
     Timer,
 }
@@ -50,6 +62,8 @@ pub struct EndedIteration<V> {
     pub end: Moment,
     /// The least wait that the handler asked for, should it fail.
     pub retry_after: Duration,
+    /// The handler asked whether a stop was requested, and was told that it was.
+    pub was_told_to_stop: bool,
 }
 
 #[derive(Debug)]
@@ -61,6 +75,18 @@ pub enum Action<V> {
         lane: u32,
     },
     Emit(EventKind),
+    Note(Note),
+    /// Keep this version's code, for a later process to go back to.
+    KeepPassed(V),
+    RecallBook {
+        request: u64,
+    },
+    /// Write the end of a run and the book that says so, together and durably.
+    RecordEnd {
+        request: u64,
+        run: RunNote,
+        book: Option<RunBook>,
+    },
 }
 
 /// What running iterations must know, as it stands after an input.
@@ -114,9 +140,9 @@ pub struct View {
     /// Lanes that wait for the fleet.
     pub deferred: u32,
     pub next_start: Option<NextStart>,
-    pub consecutive_failures: u32,
-    pub latest_failed: bool,
-    pub last_failure: Option<Arc<PastFailure>>,
+    pub health: Health,
+    /// `None` without a schedule.
+    pub runs: Option<RunTally>,
     pub throttle: Option<Throttle>,
     /// The digest of the code that was last rolled back.
     pub barred: Option<String>,
@@ -135,15 +161,13 @@ pub enum NextStart {
     Scheduled(Timestamp),
 }
 
-/// A failure, and when it happened.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct PastFailure {
-    /// When the iteration ended.
-    pub at: Timestamp,
-    /// Its number.
-    pub iteration: u64,
-    /// Why it failed.
-    #[serde(flatten)]
-    pub failure: Failure,
+/// What has become of a loop's runs in this process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RunTally {
+    /// In the order of `RunOutcome::ALL`.
+    pub ended: [u64; 3],
+    pub missed: u64,
+    pub last_missed: Option<Timestamp>,
+    /// When the oldest time that is neither run nor missed is due. In the past, it is overdue.
+    pub next_due: Option<Timestamp>,
 }

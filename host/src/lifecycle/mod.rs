@@ -5,6 +5,7 @@
 mod lanes;
 mod machine;
 mod messages;
+mod notes;
 mod permit;
 mod runs;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod simulation;
 mod versions;
 
 pub use machine::LoopMachine;
-pub use messages::{Action, Command, EndedIteration, Ending, Input, NextStart, PastFailure, Signals, Stage, View};
+pub use messages::{Action, Command, EndedIteration, Ending, Input, NextStart, RunTally, Signals, Stage, View};
+pub use notes::{Health, Memory, Note, PastFailure, RecalledBook, RunNote, RunProgress};
 pub use permit::{IterationCounter, Permit};
 pub use versions::Version;

@@ -49,8 +49,21 @@ impl<V: Version> Versions<V> {
         self.probation.is_none()
     }
 
+    /// The version whose code last passed.
+    pub fn last_passed(&self) -> Option<&V> {
+        if self.has_passed() { Some(&self.current) } else { self.fallback.as_ref() }
+    }
+
     pub fn barred(&self) -> Option<&str> {
         self.barred.as_deref()
+    }
+
+    /// Takes in which code an earlier process saw pass, and which it rolled back.
+    pub fn recall(&mut self, passed: Option<&str>, rolled_back: Option<String>) {
+        if passed.is_some() && passed == self.current.digest() {
+            self.probation = None;
+            self.barred = rolled_back;
+        }
     }
 
     pub fn deploy(&mut self, new: V) {

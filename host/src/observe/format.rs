@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::event::{Event, EventKind, Level, Started};
+use crate::event::{Event, EventKind, Level, RunCause, Started};
 use crate::text::{Escaped, Exact, Rounded};
 
 #[derive(Clone, Copy)]
@@ -87,6 +87,24 @@ impl fmt::Display for Sentence<'_> {
                     .try_for_each(|frame| write!(f, "\n    at {}", Escaped(frame)))
             }
             EventKind::GaveUp { message } => write!(f, "gave up: {}", Escaped(message)),
+            EventKind::RunStarted { scheduled_for, cause } => match cause {
+                RunCause::Schedule => write!(f, "starting the run for {scheduled_for}"),
+                RunCause::CatchUp => write!(f, "catching up the run for {scheduled_for}"),
+                RunCause::Resumed => write!(f, "resuming the interrupted run for {scheduled_for}"),
+                RunCause::Manual => write!(f, "starting a manual run for {scheduled_for}"),
+            },
+            EventKind::RunEnded { scheduled_for, outcome } => {
+                write!(f, "the run for {scheduled_for} has ended: {}", outcome.as_str())
+            }
+            EventKind::RunMissed { scheduled_for, count: 1, message } => {
+                write!(f, "missed the run for {scheduled_for}: {message}")
+            }
+            EventKind::RunMissed { scheduled_for, count, message } => {
+                write!(f, "missed {count} runs, up to the one for {scheduled_for}: {message}")
+            }
+            EventKind::Paused => f.write_str("paused, until `wasm-iterate resume`"),
+            EventKind::Resumed => f.write_str("resumed"),
+            EventKind::Triggered => f.write_str("triggered"),
             EventKind::Output { stream, message } => write!(f, "{stream} | {}", Escaped(message)),
             EventKind::Log { message, fields, .. } => {
                 write!(f, "log | {}", Escaped(message))?;

@@ -1,6 +1,7 @@
-//! The last lines that a loop's plugin wrote, for the page.
+//! The last lines that a loop's plugin wrote, for the page and the journal.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -12,17 +13,19 @@ const LINES: usize = 20;
 const LINE_BYTES: usize = 500;
 
 #[derive(Default)]
-pub struct Tail(Mutex<VecDeque<Line>>);
+pub struct Tail(Mutex<VecDeque<Arc<Line>>>);
 
 #[derive(Clone, Serialize)]
 pub struct Line {
-    ts: Timestamp,
+    pub ts: Timestamp,
     stream: &'static str,
-    message: String,
+    pub message: String,
+    #[serde(skip)]
+    pub iteration: Option<u64>,
 }
 
 impl Tail {
-    pub fn lines(&self) -> Vec<Line> {
+    pub fn lines(&self) -> Vec<Arc<Line>> {
         self.0.lock().iter().cloned().collect()
     }
 }
@@ -38,12 +41,13 @@ impl Sink for Tail {
             ts: Timestamp::now(),
             stream,
             message: message[..message.floor_char_boundary(LINE_BYTES)].to_owned(),
+            iteration: event.iteration,
         };
         let mut lines = self.0.lock();
         if lines.len() == LINES {
             lines.pop_front();
         }
-        lines.push_back(line);
+        lines.push_back(Arc::new(line));
     }
 
     fn wants_routine(&self, _: Level) -> bool {

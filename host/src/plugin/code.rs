@@ -1,7 +1,12 @@
 //! One version of a plugin, ready to be instantiated by any loop that uses it.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
 use super::engine::Flavour;
 use super::program::{Artifact, Kind, Program};
+use crate::binary::Binary;
 use crate::config::{Instance, LoopSettings, Size};
 
 /// Beyond this many instances, the mapping that a pool saves for each begins to matter.
@@ -14,6 +19,8 @@ pub struct Code {
     pub imports: Vec<String>,
     pub exports: Vec<String>,
     initial_memory: Size,
+    /// Its file, until it passes and the journal has it.
+    pub(super) file: Mutex<Option<Arc<Binary>>>,
     pub(super) on_demand: Program,
     /// Tried first. When it is full, or cannot hold the plugin, instances are made on demand.
     pub(super) pooled: Option<Program>,
@@ -41,7 +48,7 @@ impl Demand {
 }
 
 impl Code {
-    pub(super) fn new(digest: String, on_demand: Program, artifact: &Artifact, demand: Demand) -> Self {
+    pub(super) fn new(file: Arc<Binary>, on_demand: Program, artifact: &Artifact, demand: Demand) -> Self {
         let (kind, needs) = (on_demand.kind(), on_demand.needs());
         let wants_pool = kind != Kind::Handler || demand.any_fresh || demand.host_lanes > CROWD;
         let pooled_engine = needs
@@ -49,7 +56,8 @@ impl Code {
             .filter(|_| wants_pool)
             .and_then(|needs| demand.flavour().pooled_engine(demand.lanes, needs).ok());
         Self {
-            digest,
+            digest: file.digest.clone(),
+            file: Mutex::new(Some(file)),
             kind,
             metered: demand.metered,
             imports: on_demand.imports(),

@@ -12,8 +12,8 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::binary::Binary;
 use super::engine::Flavour;
+use crate::binary::Binary;
 use crate::config::{HostSettings, Size};
 use crate::text::Exact;
 

@@ -12,7 +12,9 @@ use wasmtime::PoolConcurrencyLimitError;
 
 use super::code::Code;
 use super::instance::{self, LiveInstance};
+use super::program::Kind;
 use super::{diagnose, ticker};
+use crate::binary::Binary;
 use crate::capability::{Grants, Sandbox};
 use crate::config::{Instance, LoopSettings, Secret};
 use crate::event::{Emitter, EventKind};
@@ -48,6 +50,10 @@ impl Handler for Plugin {
 
     fn digest(&self) -> Option<&str> {
         Some(&self.code.digest)
+    }
+
+    fn take_file(&self) -> Option<Arc<Binary>> {
+        self.code.file.lock().take()
     }
 
     fn default_watchdog(&self) -> Duration {
@@ -95,7 +101,8 @@ impl Handler for Plugin {
             let instance = match &mut kept.instance {
                 Some(instance) => instance,
                 none => {
-                    let sandbox = Box::pin(Sandbox::new(grants, *version, &iteration.clock)).await?;
+                    let sandbox =
+                        Box::pin(Sandbox::new(grants, *version, code.kind != Kind::Handler, &iteration.clock)).await?;
                     none.insert(Box::new(LiveInstance::new(program, sandbox, iteration.clock.clone())))
                 }
             };

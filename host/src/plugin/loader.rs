@@ -8,12 +8,12 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::task::spawn_blocking;
 
-use super::binary::Binary;
 use super::cache::Cache;
 use super::code::{Code, Demand};
 use super::compiler::{CompileJob, Compiler};
 use super::oci;
 use super::program::{Artifact, Program};
+use crate::binary::Binary;
 use crate::config::{HostSettings, Source, TrustedKey};
 use crate::event::{Emitter, EventKind, Level};
 use crate::text::Exact;
@@ -56,6 +56,10 @@ impl Loader {
             Source::File(path) => spawn_blocking(move || Binary::read(&path)).await??,
             Source::Registry(reference) => oci::pull(&reference, &self.cache, haste == Haste::SomeoneWaits).await?,
         };
+        self.verify(binary).await
+    }
+
+    pub async fn verify(&self, binary: Binary) -> anyhow::Result<Arc<Binary>> {
         let keys = self.keys.clone();
         spawn_blocking(move || binary.verify(&keys).map(|()| Arc::new(binary))).await?
     }
@@ -71,7 +75,7 @@ impl Loader {
         let (engine, is_component) = (demand.flavour().engine()?, binary.is_component()?);
         let mut key = Key(binary.digest.clone().into_bytes());
         engine.precompile_compatibility_hash().hash(&mut key);
-        let (cache, digest) = (self.cache.clone(), binary.digest.clone());
+        let cache = self.cache.clone();
         let (cached, key) = spawn_blocking(move || (cache.get(&key.0), key)).await?;
         let (is_new, job) = (
             cached.is_none(),
@@ -79,7 +83,7 @@ impl Loader {
         );
         let bytes = match cached {
             Some(bytes) => bytes,
-            None => self.compile_in_view(source, binary, job, haste).await?,
+            None => self.compile_in_view(source, binary.clone(), job, haste).await?,
         };
 
         let this = self.clone();
@@ -91,7 +95,7 @@ impl Loader {
                 )));
             }
             let artifact = Artifact { bytes, is_component };
-            Ok(Arc::new(Code::new(digest, Program::link(&engine, &artifact)?, &artifact, demand)))
+            Ok(Arc::new(Code::new(binary, Program::link(&engine, &artifact)?, &artifact, demand)))
         })
         .await?
     }

@@ -1,6 +1,5 @@
 //! WebAssembly: fetching, compiling and running a plugin as a loop's handler.
 
-mod binary;
 mod cache;
 mod code;
 pub mod compiler;
@@ -13,7 +12,6 @@ pub mod oci;
 mod program;
 mod ticker;
 
-pub use binary::Binary;
 pub use code::{Code, Demand};
 pub use handler::Plugin;
 pub use loader::{Haste, Loader};

@@ -14,10 +14,10 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use serde_json::json;
 
-use super::binary::{Binary, MAX_BYTES};
 use super::cache::Cache;
 use super::code::Code;
 use super::program::Kind;
+use crate::binary::{Binary, MAX_BYTES};
 use crate::digest::digest_of;
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";

@@ -1,6 +1,7 @@
 //! Decisions, as pure functions and state machines. Time and chance come in as arguments.
 
 pub mod blame;
+pub mod catch_up;
 mod cron;
 pub mod pacing;
 pub mod probation;

@@ -1,26 +1,71 @@
-//! Cron times, and what to do when the wall clock jumps.
+//! Cron times.
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use croner::Cron;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
+
+/// How many times are counted one by one. Beyond that their number is estimated.
+const MAX_COUNTED: u64 = 10_000;
 
 /// A cron expression: five fields, six with seconds first, or a name such as `@hourly`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schedule {
-    cron: Arc<Cron>,
+    cron: Option<Arc<Cron>>,
     text: String,
+    /// The process makes one run, for this time, and then ends.
+    only_run: Option<Timestamp>,
 }
 
 impl Schedule {
     /// The first scheduled time strictly after `time`.
     pub fn next_after(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let second = Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(zone.clone());
-        Some(self.cron.find_next_occurrence(&second, false).ok()?.timestamp())
+        Some(self.cron.as_ref()?.find_next_occurrence(&second, false).ok()?.timestamp())
+    }
+
+    /// The newest of the times after `after` and up to `through`, and how many there are.
+    pub(crate) fn times_in(&self, after: Timestamp, through: Timestamp, zone: &TimeZone) -> Option<(Timestamp, u64)> {
+        let next = |time| self.next_after(time, zone).filter(|next| *next <= through);
+        let first = next(after)?;
+        let (mut newest, mut count) = (first, 1);
+        while let Some(time) = next(newest) {
+            if count == MAX_COUNTED {
+                let seconds = |until: Timestamp| until.duration_since(first).as_secs_f64();
+                let last = self.last_time(time, through, zone);
+                return Some((last, (count as f64 * seconds(last) / seconds(time)).round() as u64 + 1));
+            }
+            newest = time;
+            count += 1;
+        }
+        Some((newest, count))
+    }
+
+    /// A loop's schedule, or its lack of one, changed to make a single run at once.
+    pub(crate) fn for_one_run(schedule: Option<Self>, time: Timestamp) -> Self {
+        let (cron, text) = schedule.map_or((None, "once".into()), |schedule| (schedule.cron, schedule.text));
+        Self { cron, text, only_run: Some(time) }
+    }
+
+    pub(crate) fn only_run(&self) -> Option<Timestamp> {
+        self.only_run
+    }
+
+    /// The newest time up to `through`, by bisection from a time that is known.
+    fn last_time(&self, mut known: Timestamp, through: Timestamp, zone: &TimeZone) -> Timestamp {
+        let mut none_after = through;
+        while self.next_after(known, zone).is_some_and(|next| next <= through) {
+            let middle = known.checked_add(none_after.duration_since(known) / 2).unwrap_or(known);
+            match self.next_after(middle, zone).filter(|next| *next <= through) {
+                Some(time) => known = time,
+                None if middle < none_after => none_after = middle,
+                None => break,
+            }
+        }
+        known
     }
 }
 
@@ -28,7 +73,7 @@ impl FromStr for Schedule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let schedule = Self { cron: Arc::new(super::cron::parse(text)?), text: text.to_owned() };
+        let schedule = Self { cron: Some(Arc::new(super::cron::parse(text)?)), text: text.to_owned(), only_run: None };
         match schedule.next_after(Timestamp::UNIX_EPOCH, &TimeZone::UTC) {
             Some(_) => Ok(schedule),
             None => Err("no date matches this schedule; check the day and the month".into()),
@@ -42,48 +87,9 @@ impl fmt::Display for Schedule {
     }
 }
 
-/// Follows a schedule on a wall clock that may be stepped or suspended.
-#[derive(Debug, Default)]
-pub struct Timetable {
-    awaited: Option<Timestamp>,
-    last_run: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Advice {
-    /// Start the run that was scheduled for this time.
-    Run(Timestamp),
-    /// Sleep for `nap` and ask again.
-    Sleep { nap: Duration, until: Option<Timestamp> },
-}
-
-impl Timetable {
-    pub fn advise(&mut self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) -> Advice {
-        if let Some(due) = self.awaited.take().filter(|due| *due <= now && now.duration_since(*due) <= MAX_LATENESS) {
-            self.last_run = Some(due);
-            return Advice::Run(due);
-        }
-        let not_to_repeat = self.last_run.filter(|last| last.duration_since(now) <= MAX_CORRECTION);
-        self.awaited = schedule.next_after(not_to_repeat.map_or(now, |last| last.max(now)), zone);
-        let nap = self.awaited.map_or(MAX_NAP, |due| due.duration_since(now).unsigned_abs().min(MAX_NAP));
-        Advice::Sleep { nap, until: self.awaited }
-    }
-
-    /// Forgets the time being waited for, as when the schedule changes or the loop is paused.
-    pub fn skip(&mut self) {
-        self.awaited = None;
-    }
-}
-
-/// Sleeps are on the monotonic clock, so this bounds how long a jump goes unnoticed.
-const MAX_NAP: Duration = Duration::from_secs(10);
-/// A time found further in the past than this was missed.
-pub const MAX_LATENESS: SignedDuration = SignedDuration::from_mins(1);
-/// A clock set back by more than this was wrong before, and what ran under it is forgotten.
-const MAX_CORRECTION: SignedDuration = SignedDuration::from_hours(3);
-
 #[cfg(test)]
 mod tests {
+    use jiff::SignedDuration;
     use proptest::prelude::*;
 
     use super::*;
@@ -92,26 +98,12 @@ mod tests {
         TimeZone::get("America/Los_Angeles").unwrap()
     }
 
-    /// The local times of the runs on a virtual clock, which jumps by `jump.1` seconds on reaching `jump.0`.
-    fn runs(cron: &str, from: &str, hours: i64, jump: Option<(&str, i64)>) -> Vec<String> {
-        let schedule: Schedule = cron.parse().unwrap();
-        let mut now: Timestamp = from.parse().unwrap();
-        let end = now + SignedDuration::from_hours(hours);
-        let mut jump = jump.map(|(at, by)| (at.parse::<Timestamp>().unwrap(), SignedDuration::from_secs(by)));
-        let (mut timetable, mut runs) = (Timetable::default(), Vec::new());
-        while now < end {
-            match timetable.advise(&schedule, &los_angeles(), now) {
-                Advice::Run(at) => runs.push(at.to_zoned_datetime(los_angeles()).strftime("%d %H:%M %Z").to_string()),
-                Advice::Sleep { nap, until } => {
-                    assert!(until.unwrap() > now);
-                    now += nap;
-                    if let Some((_, by)) = jump.take_if(|(at, _)| *at <= now) {
-                        now += by;
-                    }
-                }
-            }
-        }
-        runs
+    /// The local times of the runs in some hours.
+    fn runs(cron: &str, from: &str, hours: i64) -> Vec<String> {
+        let (schedule, from): (Schedule, Timestamp) = (cron.parse().unwrap(), from.parse().unwrap());
+        let times = std::iter::successors(Some(from), |time| schedule.next_after(*time, &los_angeles())).skip(1);
+        let times = times.take_while(|time| *time < from + SignedDuration::from_hours(hours));
+        times.map(|time| time.to_zoned_datetime(los_angeles()).strftime("%d %H:%M %Z").to_string()).collect()
     }
 
     const SPRING: &str = "2027-03-14T00:10-08:00";
@@ -119,35 +111,24 @@ mod tests {
 
     #[test]
     fn hourly_runs_every_real_hour_across_both_changes() {
-        assert_eq!(runs("@hourly", SPRING, 3, None), ["14 01:00 PST", "14 03:00 PDT", "14 04:00 PDT"]);
-        assert_eq!(runs("@hourly", AUTUMN, 3, None), ["07 01:00 PDT", "07 01:00 PST", "07 02:00 PST"]);
+        assert_eq!(runs("@hourly", SPRING, 3), ["14 01:00 PST", "14 03:00 PDT", "14 04:00 PDT"]);
+        assert_eq!(runs("@hourly", AUTUMN, 3), ["07 01:00 PDT", "07 01:00 PST", "07 02:00 PST"]);
     }
 
     #[test]
     fn a_daily_job_runs_once_on_both_days() {
-        assert_eq!(runs("30 1 * * *", SPRING, 22, None), ["14 01:30 PST"]);
-        assert_eq!(runs("30 2 * * *", SPRING, 22, None), ["14 03:00 PDT"]);
-        assert_eq!(runs("30 1 * * *", AUTUMN, 24, None), ["07 01:30 PDT"]);
-        assert_eq!(runs("30 2 * * *", AUTUMN, 24, None), ["07 02:30 PST"]);
-        assert_eq!(runs("30 1,13 * * *", AUTUMN, 24, None), ["07 01:30 PDT", "07 13:30 PST"]);
+        assert_eq!(runs("30 1 * * *", SPRING, 22), ["14 01:30 PST"]);
+        assert_eq!(runs("30 2 * * *", SPRING, 22), ["14 03:00 PDT"]);
+        assert_eq!(runs("30 1 * * *", AUTUMN, 24), ["07 01:30 PDT"]);
+        assert_eq!(runs("30 2 * * *", AUTUMN, 24), ["07 02:30 PST"]);
+        assert_eq!(runs("30 1,13 * * *", AUTUMN, 24), ["07 01:30 PDT", "07 13:30 PST"]);
     }
 
     #[test]
-    fn times_missed_in_a_suspend_are_skipped() {
-        let suspend = Some(("2027-01-05T01:20-08:00", 3 * 3600));
-        assert_eq!(runs("@hourly", "2027-01-05T00:10-08:00", 5, suspend), ["05 01:00 PST", "05 05:00 PST"]);
-    }
-
-    #[test]
-    fn a_clock_set_back_repeats_no_run() {
-        let step = Some(("2027-01-05T01:20-08:00", -1800));
-        assert_eq!(runs("@hourly", "2027-01-05T00:10-08:00", 2, step), ["05 01:00 PST", "05 02:00 PST"]);
-    }
-
-    #[test]
-    fn a_clock_that_was_a_day_ahead_does_not_silence_the_loop() {
-        let step = Some(("2027-01-06T01:20-08:00", -86_400));
-        assert_eq!(runs("@hourly", "2027-01-06T00:10-08:00", 2, step)[..2], ["06 01:00 PST", "05 02:00 PST"]);
+    fn a_year_of_seconds_is_counted_at_once() {
+        let (from, through) = (AUTUMN.parse::<Timestamp>().unwrap(), "2028-11-07T07:10:00.5Z".parse().unwrap());
+        let times = "* * * * * *".parse::<Schedule>().unwrap().times_in(from, through, &TimeZone::UTC);
+        assert_eq!(times, Some(("2028-11-07T07:10:00Z".parse().unwrap(), 366 * 86_400)));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::event::EventKind;
 
 /// What a loop may use in one window. An unset budget is never exceeded.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Budgets {
     pub db_time: Option<Duration>,
     pub connections: Option<u32>,

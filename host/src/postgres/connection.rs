@@ -70,6 +70,13 @@ pub struct Column {
     pub type_oid: Oid,
 }
 
+impl Reply {
+    /// A cell that is there, and is not NULL.
+    pub fn text(&self, row: usize, column: usize) -> Option<&str> {
+        str::from_utf8(self.rows.get(row)?.get(column)?.as_ref()?).ok()
+    }
+}
+
 impl Statement {
     pub fn new(sql: &str, params: impl IntoIterator<Item = String>) -> Self {
         Self {
@@ -193,6 +200,15 @@ impl Connection {
                     return failure.map_or(Ok(reply), |said| Err(self.blame(said)));
                 }
                 _ => {}
+            }
+        }
+    }
+
+    /// Waits for the channel and the payload of a notification. Dropping the future loses nothing.
+    pub async fn notification(&mut self) -> Result<(String, String), Error> {
+        loop {
+            if let Message::NotificationResponse(body) = self.receive(&mut HeldBytes::default(), 0).await? {
+                return Ok((body.channel()?.to_owned(), body.message()?.to_owned()));
             }
         }
     }

@@ -29,6 +29,11 @@ impl Error {
         Self::TooLarge("the result is larger than 32MiB; add a LIMIT, or select less".into())
     }
 
+    /// The SQLSTATE, if the server gave one.
+    pub fn code(&self) -> Option<&str> {
+        if let Self::Server(error) = self { Some(&error.code) } else { None }
+    }
+
     /// What to tell the operator, if the database is to blame and the loop is not.
     pub fn outage(&self) -> Option<String> {
         match self {

@@ -256,8 +256,7 @@ async fn prepare(connection: &mut Connection) -> Result<u32, postgres::Error> {
         run("commit").await?;
     }
     let reply = run("select max(version) from wasm_iterate_format").await?;
-    let version = reply.rows.first().and_then(|row| row.first()?.clone());
-    Ok(version.and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).unwrap_or(FORMAT_VERSION))
+    Ok(reply.text(0, 0).and_then(|text| text.parse().ok()).unwrap_or(FORMAT_VERSION))
 }
 
 fn expected_arrays(expected: &Expected) -> [String; 2] {

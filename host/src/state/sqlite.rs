@@ -1,19 +1,17 @@
 //! State in a local SQLite file. One thread owns it, and commits that arrive together share one sync.
 
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::{Commit, Error, Expected, FORMAT_VERSION, StateReader, StateStore, StoredValue, fingerprint, in_time};
 
-/// How long to wait for another process's transaction.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+const TABLE: &str = "create table if not exists state
+    (loop text not null, key text not null, value blob not null, primary key (loop, key))";
 const MAX_SNAPSHOTS: usize = 8;
 
 #[derive(Clone)]
@@ -212,24 +210,13 @@ impl Database {
     }
 
     fn open(&self) -> Result<Connection, Error> {
-        self.create_file().map_err(|error| self.unavailable(&error))?;
-        let (connection, found) = prepare(&self.path).map_err(|error| self.unavailable(&error))?;
+        crate::sqlite::create_file(&self.path).map_err(|error| self.unavailable(&error))?;
+        let (connection, found) =
+            crate::sqlite::open(&self.path, FORMAT_VERSION, TABLE).map_err(|error| self.unavailable(&error))?;
         if found > FORMAT_VERSION {
             return Err(Error::NewerFormat { location: self.path.display().to_string(), found });
         }
         Ok(connection)
-    }
-
-    /// Makes the file private, and makes sure that its name survives a power cut as its contents will.
-    fn create_file(&self) -> std::io::Result<()> {
-        let Some(folder) = self.path.parent().filter(|_| !self.path.exists()) else { return Ok(()) };
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        std::fs::File::options().create(true).append(true).mode(0o600).open(&self.path)?;
-        folder
-            .ancestors()
-            .take(2)
-            .filter_map(|folder| std::fs::File::open(folder).ok())
-            .try_for_each(|folder| folder.sync_all())
     }
 
     fn unavailable(&self, cause: &dyn std::error::Error) -> Error {
@@ -237,42 +224,6 @@ impl Database {
             "cannot use the state in {}: {cause}; data-dir must be a writable folder with free space",
             self.path.display()
         ))
-    }
-}
-
-/// Opens the file, sets it up if it is new, and gives the format that it had.
-fn prepare(path: &Path) -> rusqlite::Result<(Connection, u32)> {
-    let connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
-    let found = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    if found <= FORMAT_VERSION {
-        connection.execute_batch("pragma synchronous = full; pragma fullfsync = on")?;
-        switch_to_wal(&connection)?;
-    }
-    if found == 0 {
-        connection.execute_batch(&format!(
-            "begin immediate;
-             create table if not exists state
-                 (loop text not null, key text not null, value blob not null, primary key (loop, key));
-             pragma user_version = {FORMAT_VERSION};
-             commit"
-        ))?;
-    }
-    Ok((connection, found))
-}
-
-/// SQLite does not wait its turn when two processes switch a new file at once.
-fn switch_to_wal(connection: &Connection) -> rusqlite::Result<()> {
-    let start = Instant::now();
-    loop {
-        match connection.execute_batch("pragma journal_mode = wal") {
-            Err(error)
-                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && start.elapsed() < BUSY_TIMEOUT =>
-            {
-                std::thread::sleep(Duration::from_millis(fastrand::u64(1..10)))
-            }
-            outcome => return outcome,
-        }
     }
 }
 

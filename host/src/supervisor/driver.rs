@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::context::{HostContext, LoopContext};
 use super::handler::Handler;
 use super::iteration::IterationClock;
+use super::journal::LoopJournal;
 use super::lane::{Lane, TaskTimers};
 use super::record::LaneRecord;
 use super::subscription::Broadcast;
@@ -16,7 +18,7 @@ use crate::clock::{Moment, Now};
 use crate::config::LoopSettings;
 use crate::event::Emitter;
 use crate::fleet::{Ledger, MemberId, SharedLedger};
-use crate::lifecycle::{Action, Command, Ending, Input, LoopMachine, Permit, Stage, Version, View};
+use crate::lifecycle::{Action, Command, Ending, Input, LoopMachine, Memory, Permit, Stage, Version, View};
 
 /// How long a host that is stopping tries to tell the ledger. If that fails, the session lapses by itself.
 const FAREWELL: Duration = Duration::from_millis(300);
@@ -29,6 +31,7 @@ pub struct Driver<H: Handler> {
     member: MemberId,
     outlets: Outlets,
     observer: StageObserver,
+    journal: Box<dyn LoopJournal>,
     state: Mutex<DriverState<H>>,
     timer_moved: Notify,
     report_wanted: Notify,
@@ -44,6 +47,7 @@ pub struct Outlets {
 /// A driver, whatever its handler's type.
 pub trait AnyDriver: Send + Sync {
     fn command(self: Arc<Self>, command: Command);
+    fn recall(self: Arc<Self>, memory: Memory);
     fn snapshot(&self) -> LoopSnapshot;
     fn outlets(&self) -> &Outlets;
 }
@@ -82,7 +86,13 @@ struct Work<H: Handler> {
 }
 
 impl<H: Handler> Driver<H> {
-    pub fn new(host: Arc<HostContext>, events: Emitter, handler: H, observer: StageObserver) -> Arc<Self> {
+    pub fn new(
+        host: Arc<HostContext>,
+        events: Emitter,
+        handler: H,
+        journal: Box<dyn LoopJournal>,
+        observer: StageObserver,
+    ) -> Arc<Self> {
         let (member, broadcast) = (MemberId(crate::digest::unique_number()), Arc::<Broadcast>::default());
         let machine = LoopMachine::new(host.settings.clone(), member, Arc::new(handler));
         let context = Arc::new(LoopContext::new(events.with_sink(broadcast.clone()), machine.iterations().clone()));
@@ -93,6 +103,7 @@ impl<H: Handler> Driver<H> {
             member,
             outlets: Outlets { context, broadcast, ending: watch::Sender::default() },
             observer,
+            journal,
             state: Mutex::new(state),
             timer_moved: Notify::new(),
             report_wanted: Notify::new(),
@@ -115,6 +126,15 @@ impl<H: Handler> Driver<H> {
             self.host.runtime.spawn(async move { drop(discarded) });
         }
         self.spawn_all(runs);
+    }
+
+    fn apply_later<T: 'static>(
+        self: &Arc<Self>,
+        answer: BoxFuture<'static, T>,
+        input: impl FnOnce(T) -> Input<Arc<H>> + Send + 'static,
+    ) {
+        let this = self.clone();
+        self.host.background.spawn(async move { this.apply(input(answer.await)) });
     }
 
     fn spawn_all(self: &Arc<Self>, runs: impl IntoIterator<Item = LaneRun<H>>) {
@@ -155,8 +175,20 @@ impl<H: Handler> Driver<H> {
 
         let mut work = Work { runs: Vec::new(), discarded: Vec::new() };
         while let Some(action) = state.machine.next_action() {
+            let settings = state.machine.version().settings();
             match action {
                 Action::Emit(event) => context.events.emit(event),
+                Action::Note(note) => self.journal.note(settings, note),
+                Action::KeepPassed(version) => {
+                    self.journal.keep_passed(settings, version.digest().unwrap_or_default(), version.take_file());
+                }
+                Action::RecallBook { request } => {
+                    self.apply_later(self.journal.recall_book(), move |book| Input::BookRecalled { request, book });
+                }
+                Action::RecordEnd { request, run, book } => {
+                    let recorded = self.journal.record_end(settings, run, book);
+                    self.apply_later(recorded, move |is_kept| Input::EndRecorded { request, is_kept });
+                }
                 Action::Run(permit) => work.runs.push((state.take_lane(permit.lane, context), permit)),
                 Action::Discard { lane } => {
                     work.discarded.extend(state.parked.get_mut(lane as usize).and_then(Option::take).map(|lane| *lane));
@@ -272,6 +304,10 @@ impl<H: Handler> DriverState<H> {
 impl<H: Handler> AnyDriver for Driver<H> {
     fn command(self: Arc<Self>, command: Command) {
         self.apply(Input::Command(command));
+    }
+
+    fn recall(self: Arc<Self>, memory: Memory) {
+        self.apply(Input::Recalled(memory));
     }
 
     fn snapshot(&self) -> LoopSnapshot {

@@ -69,7 +69,7 @@ fn describe(clock: &IterationClock, due: Moment) -> Failure {
         let message = "cut off by the end of a drain; graceful-shutdown-timeout sets how long one may take";
         Failure::new(Reason::Shutdown, message)
     } else {
-        let message = "stopped because its slot could not be renewed in Redis within the time set by lease";
+        let message = "stopped because its slot could not be renewed in the fleet within the time set by lease";
         Failure::new(Reason::LeaseLost, message)
     }
 }

@@ -11,7 +11,7 @@ use super::subscription::Events;
 use crate::clock::{Moment, Now};
 use crate::event::Emitter;
 use crate::fleet::DatabaseLoad;
-use crate::lifecycle::{Command, Ending, View};
+use crate::lifecycle::{Command, Ending, Memory, View};
 
 /// A loop that is ready to start. A [`Host`](crate::Host) makes them.
 #[derive(Debug)]
@@ -102,6 +102,10 @@ impl Running {
 
     pub(crate) fn command(&self, command: Command) {
         self.driver.clone().command(command);
+    }
+
+    pub(crate) fn recall(&self, memory: Memory) {
+        self.driver.clone().recall(memory);
     }
 
     pub(crate) fn events(&self) -> &Emitter {

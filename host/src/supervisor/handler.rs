@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::iteration::Iteration;
+use crate::binary::Binary;
 use crate::config::LoopSettings;
 use crate::event::Emitter;
 use crate::lifecycle::Version;
@@ -23,6 +24,11 @@ pub trait Handler: Send + Sync + Sized + 'static {
     fn settings(&self) -> &Arc<LoopSettings>;
 
     fn digest(&self) -> Option<&str> {
+        None
+    }
+
+    /// The file that its code came from, which it then no longer holds.
+    fn take_file(&self) -> Option<Arc<Binary>> {
         None
     }
 

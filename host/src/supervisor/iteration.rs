@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::context::LoopContext;
 use crate::clock::{AtomicMoment, Moment};
@@ -19,7 +20,6 @@ pub struct Iteration {
     pub(crate) clock: Arc<IterationClock>,
     pub(super) number: u64,
     pub(super) consecutive_failures: u32,
-    pub(super) scheduled_for: Option<Timestamp>,
 }
 
 impl Iteration {
@@ -40,7 +40,7 @@ impl Iteration {
 
     /// The time that its run is for, in a loop with a schedule.
     pub fn scheduled_for(&self) -> Option<Timestamp> {
-        self.scheduled_for
+        self.clock.scheduled_for()
     }
 
     /// Reports progress, which restarts the watchdog's countdown.
@@ -97,6 +97,8 @@ pub struct IterationClock {
     watchdog_nanos: AtomicU64,
     retry_after_millis: AtomicU64,
     has_slot: AtomicBool,
+    scheduled_for: Mutex<Option<Timestamp>>,
+    was_told_to_stop: AtomicBool,
     /// Whether the deadlines apply, which they do not to a commit.
     called: AtomicBool,
     /// A touch that has not been given a time yet.
@@ -115,13 +117,17 @@ impl IterationClock {
             watchdog_nanos: AtomicU64::default(),
             retry_after_millis: AtomicU64::default(),
             has_slot: AtomicBool::default(),
+            scheduled_for: Mutex::default(),
+            was_told_to_stop: AtomicBool::default(),
             called: AtomicBool::default(),
             touched_lately: AtomicBool::default(),
         }
     }
 
     /// Sets what holds for all the iterations of one permit.
-    pub(super) fn configure(&self, watchdog: Duration, has_slot: bool) {
+    pub(super) fn configure(&self, watchdog: Duration, has_slot: bool, scheduled_for: Option<Timestamp>) {
+        *self.scheduled_for.lock() = scheduled_for;
+        self.was_told_to_stop.store(false, Relaxed);
         self.watchdog_nanos.store(watchdog.as_nanos().try_into().unwrap_or(0), Relaxed);
         self.has_slot.store(has_slot, Relaxed);
     }
@@ -191,8 +197,21 @@ impl IterationClock {
         }
     }
 
+    /// Answers the handler. One that hears of a stop may leave its work unfinished, so its run counts as interrupted.
     pub fn stop_requested(&self) -> bool {
-        self.context.stop_requested()
+        let is_requested = self.context.stop_requested();
+        if is_requested {
+            self.was_told_to_stop.store(true, Relaxed);
+        }
+        is_requested
+    }
+
+    pub(super) fn was_told_to_stop(&self) -> bool {
+        self.was_told_to_stop.load(Relaxed)
+    }
+
+    pub fn scheduled_for(&self) -> Option<Timestamp> {
+        *self.scheduled_for.lock()
     }
 
     pub fn time_left(&self) -> Option<Duration> {

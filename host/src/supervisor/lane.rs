@@ -39,17 +39,15 @@ pub struct TaskTimers {
 
 impl<H: Handler> Lane<H> {
     pub fn new(record: Arc<LaneRecord>) -> Self {
-        let iteration =
-            Iteration { clock: record.clock.clone(), number: 0, consecutive_failures: 0, scheduled_for: None };
+        let iteration = Iteration { clock: record.clock.clone(), number: 0, consecutive_failures: 0 };
         Self { kept: H::Kept::default(), record, iteration }
     }
 
     /// Runs iterations, and gives the first that the machine must hear of. That one is yet to be [logged](Self::log).
     pub async fn run(&mut self, mut permit: Permit<Arc<H>>, timers: &mut TaskTimers) -> EndedIteration<Arc<H>> {
-        self.record.clock.configure(permit.version.watchdog(), permit.has_slot);
+        self.record.clock.configure(permit.version.watchdog(), permit.has_slot, permit.scheduled_for);
         self.iteration.number = permit.number;
         self.iteration.consecutive_failures = permit.consecutive_failures;
-        self.iteration.scheduled_for = permit.scheduled_for;
         // A panic beside the handler's call, as in dropping its future, must not leave the lane running for ever.
         let (outcome, end) = match AssertUnwindSafe(self.repeat(&permit, timers)).catch_unwind().await {
             Ok(ended) => ended,
@@ -60,7 +58,14 @@ impl<H: Handler> Lane<H> {
             }
         };
         permit.number = self.iteration.number;
-        EndedIteration { permit, outcome, end, retry_after: self.record.clock.requested_wait() }
+        let clock = &self.record.clock;
+        EndedIteration {
+            permit,
+            outcome,
+            end,
+            retry_after: clock.requested_wait(),
+            was_told_to_stop: clock.was_told_to_stop(),
+        }
     }
 
     /// Counts an iteration, and emits its event.
@@ -153,7 +158,7 @@ fn note_timing(evidence: &mut Evidence, clock: &IterationClock, end: Moment, lea
     if let Some(failure) = missed(clock, end) {
         evidence.incidents.push(Incident::MissedDeadline(failure));
     }
-    if !least.is_zero() && end < clock.started.get() + least && !clock.stop_requested() {
+    if !least.is_zero() && end < clock.started.get() + least && !clock.context.stop_requested() {
         evidence.incidents.push(Incident::TooFast { took: end.since(clock.started.get()), least });
     }
 }

@@ -6,6 +6,7 @@ mod enforce;
 mod handle;
 mod handler;
 mod iteration;
+pub mod journal;
 mod lane;
 mod native;
 mod record;

@@ -12,7 +12,7 @@ use crate::clock::{Moment, Now};
 use crate::config::OnGiveUp;
 use crate::event::milliseconds;
 use crate::fleet::{Hold, Throttle};
-use crate::lifecycle::{Ending, NextStart, PastFailure, View};
+use crate::lifecycle::{Ending, NextStart, PastFailure, RunTally, View};
 use crate::outcome::Reason;
 use crate::text::Rounded;
 
@@ -61,6 +61,8 @@ pub struct Status {
     pub digest: Option<String>,
     #[serde(skip)]
     pub(crate) tally: Tally,
+    #[serde(skip)]
+    pub(crate) runs: Option<RunTally>,
 }
 
 /// What a loop is doing.
@@ -139,7 +141,7 @@ impl Status {
             name: settings.name.clone(),
             state,
             detail,
-            healthy: view.gave_up.is_none() && !view.latest_failed,
+            healthy: view.gave_up.is_none() && !view.health.latest_failed,
             paused: view.paused,
             retrying,
             lanes: settings.lanes(),
@@ -147,15 +149,16 @@ impl Status {
             deferred: view.deferred,
             iterations,
             failures: tally.failures.iter().sum(),
-            consecutive_failures: view.consecutive_failures,
-            last_success: tally.last_success.and_then(|moment| now.wall_at(moment)),
-            last_failure: view.last_failure,
+            consecutive_failures: view.health.consecutive_failures,
+            last_success: tally.last_success.and_then(|moment| now.wall_at(moment)).max(view.health.last_success),
+            last_failure: view.health.last_failure,
             waiting_until: next_start.filter(|_| activity == LoopState::Waiting),
             current,
             max_iteration_time: settings.max_iteration_time,
             throttle: view.throttle,
             digest,
             tally,
+            runs: view.runs,
         }
     }
 }
@@ -218,13 +221,17 @@ fn describe(
                 Some(Hold::BudgetSpent) => "db-time-budget is spent until the next window".into(),
                 Some(Hold::RedisAway) => "Redis cannot be reached".into(),
                 Some(Hold::RedisNew) => "Redis is new to this loop, so nothing is granted for one lease".into(),
+                Some(Hold::PostgresAway) => "the fleet's Postgres cannot be reached".into(),
+                Some(Hold::PostgresNew) => {
+                    "Postgres has lost this loop's slots, so none is granted for one lease".into()
+                }
                 _ => format!("for a slot under the limit of {limit}"),
             };
             (LoopState::Deferred, why)
         }
         (_, Some(until)) => {
             let left = Rounded(until.duration_since(now).try_into().unwrap_or_default());
-            let why = if view.consecutive_failures > 0 { ", after a failure" } else { "" };
+            let why = if view.health.consecutive_failures > 0 { ", after a failure" } else { "" };
             (LoopState::Waiting, format!("until {until:.0} (in {left}){why}"))
         }
         (_, None) => (LoopState::Running, "between iterations".into()),

@@ -70,6 +70,6 @@ impl Sink for Broadcast {
     }
 
     fn wants_routine(&self, _: Level) -> bool {
-        self.0.get().is_some()
+        self.0.get().is_some_and(|sender| sender.receiver_count() > 0)
     }
 }

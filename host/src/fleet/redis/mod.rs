@@ -1,6 +1,8 @@
 //! A fleet of the hosts that share a Redis, where `sync.lua` keeps each loop's ledger.
 
 mod address;
+#[cfg(test)]
+mod agreement;
 mod link;
 mod script;
 
@@ -57,7 +59,8 @@ impl Fleet for RedisFleet {
         Some(Box::new(RedisLedger { link, loop_name: loop_name.to_owned(), member, news }))
     }
 
-    async fn pauses(&self) -> watch::Receiver<BTreeSet<String>> {
+    async fn pauses(&self, remembered: BTreeSet<String>) -> watch::Receiver<BTreeSet<String>> {
+        self.link.paused.send_modify(|paused| paused.extend(remembered));
         let _too_slow = tokio::time::timeout(FIRST_CONTACT, self.link().tried.cancelled()).await;
         self.link.paused.subscribe()
     }
@@ -71,7 +74,8 @@ impl Fleet for RedisFleet {
 impl SharedLedger for RedisLedger {
     async fn exchange(&self, report: &Report) -> Answer {
         let exchange = async {
-            let call = script::call(&self.link.namespace, &self.loop_name, &self.link.wake_channel, report)?;
+            let call =
+                script::call(&script::SYNC, &self.link.namespace, &self.loop_name, &self.link.wake_channel, report)?;
             anyhow::Ok(script::answer(&self.link.invoke::<String>(&call).await?)?)
         };
         // The link logs what is wrong, once for all loops.

@@ -6,8 +6,9 @@ use std::time::Duration;
 use redis::{Script, ScriptInvocation};
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::exchange::EndedWindow;
-use crate::fleet::{Answer, Hold, Reply, Report, Terms, Totals};
+use crate::fleet::exchange::{EndedWindow, Obstacle, Reply};
+use crate::fleet::{Answer, Report, Terms, Totals};
+use crate::policy::catch_up::RunBook;
 use crate::policy::throttle::Budgets;
 
 #[derive(Serialize)]
@@ -25,9 +26,9 @@ struct LuaReport<'a> {
     released: u64,
     #[serde(flatten)]
     load: LuaLoad,
-    /// In Unix milliseconds.
+    locks_runs: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    run: Option<i64>,
+    book: Option<RunBook>,
     #[serde(skip_serializing_if = "Option::is_none")]
     step: Option<LuaStep>,
 }
@@ -37,10 +38,11 @@ struct LuaReply {
     granted: u64,
     limit: u32,
     maximum: u32,
-    hold: Option<Hold>,
+    obstacle: Option<Obstacle>,
     /// In milliseconds.
     news_in: u64,
-    claimed: Option<bool>,
+    has_lock: bool,
+    book: Option<RunBook>,
     #[serde(default)]
     stepped: bool,
     ended: Option<LuaWindow>,
@@ -80,15 +82,18 @@ struct LuaLoad {
     connection_samples: f64,
 }
 
-/// The call that sends `report`. News for its member is published on `channel`.
-pub fn call(
+pub const SOURCE: &str = include_str!("sync.lua");
+pub static SYNC: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+
+/// The call of `script` that sends `report`. News for its member is published on `channel`.
+pub fn call<'a>(
+    script: &'a Script,
     namespace: &str,
     loop_name: &str,
     channel: &str,
     report: &Report,
-) -> serde_json::Result<ScriptInvocation<'static>> {
-    static SYNC: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("sync.lua")));
-    let mut call = SYNC.arg(serde_json::to_string(&LuaReport {
+) -> serde_json::Result<ScriptInvocation<'a>> {
+    let mut call = script.arg(serde_json::to_string(&LuaReport {
         id: report.member.to_string(),
         channel,
         session: report.session,
@@ -100,7 +105,8 @@ pub fn call(
         wanted: report.wanted,
         released: report.released,
         load: report.load.into(),
-        run: report.run.map(|time| time.as_millisecond()),
+        locks_runs: report.locks_runs,
+        book: report.book,
         step: report.step.map(|step| LuaStep { window: step.window, to: step.change.to }),
     })?);
     for part in ["loop", "hosts", "expiry", "queue", "claims"] {
@@ -118,9 +124,10 @@ pub fn answer(returned: &str) -> serde_json::Result<Answer> {
         granted: reply.granted,
         limit: reply.limit,
         maximum: reply.maximum,
-        hold: reply.hold,
+        obstacle: reply.obstacle,
         news_in: Duration::from_millis(reply.news_in),
-        claimed: reply.claimed,
+        has_lock: reply.has_lock,
+        book: reply.book,
         stepped: reply.stepped,
         ended: reply.ended.map(window),
     }))

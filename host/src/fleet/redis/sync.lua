@@ -3,7 +3,6 @@
 local loop_key, hosts_key, expiry_key, queue_key, claims_key = unpack(KEYS)
 local report = cjson.decode(ARGV[1])
 local ONE_WEEK = 7 * 24 * 3600
-local CLAIMS_KEPT = 1000
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -39,6 +38,10 @@ local function host_by(id)
   return hosts[id]
 end
 
+local function wake_all()
+  for _, id in ipairs(redis.call('HKEYS', hosts_key)) do to_wake[id] = true end
+end
+
 local function remove(id)
   local host = host_by(id)
   loop.held = loop.held - (host and host.granted - host.released or 0)
@@ -46,11 +49,9 @@ local function remove(id)
   redis.call('ZREM', expiry_key, id)
   redis.call('LREM', queue_key, 0, id)
   hosts[id], terms_changed = false, true
+  if loop.runner == id or loop.leader == id then wake_all() end
   if loop.runner == id then loop.runner = nil end
-  if loop.leader == id then
-    loop.leader = nil
-    for _, other in ipairs(redis.call('HKEYS', hosts_key)) do to_wake[other] = true end
-  end
+  if loop.leader == id then loop.leader = nil end
 end
 
 -- Takes in the caller's totals, and returns its record unless its session has lapsed or it is leaving.
@@ -131,17 +132,27 @@ local function throttle(reply)
   loop.db_time, loop.connection_sum, loop.connection_samples = 0, 0, 0
 end
 
-local function claim(standing_by)
-  if loop.runner == report.id then return true end
-  if standing_by or redis.call('ZADD', claims_key, 'NX', now, string.format('%d', report.run)) == 0 then
-    return false
+local function pass_lock(may_take_it)
+  if loop.runner == report.id then
+    if report.book or not report.locks_runs then wake_all() end
+    if not report.locks_runs then loop.runner = nil end
+    if report.book then loop.book = report.book end
+  elseif report.locks_runs and may_take_it then
+    loop.runner = loop.runner or report.id
   end
-  redis.call('ZREMRANGEBYRANK', claims_key, 0, -CLAIMS_KEPT - 1)
-  redis.call('EXPIRE', claims_key, ONE_WEEK)
-  -- A time that comes while an earlier run goes on is used up all the same.
-  if loop.runner then return false end
-  loop.runner, loop.run = report.id, report.run
-  return true
+end
+
+-- Hosts of release 0.1 take the same lock, and know only this set of the times that are used up. Keeping the two in
+-- step lets a fleet be upgraded one host at a time, with no time run twice.
+local function follow_claims()
+  local newest = tonumber(redis.call('ZRANGE', claims_key, -1, -1)[1])
+  if report.book then
+    redis.call('ZADD', claims_key, now, string.format('%d', loop.book.settled))
+    redis.call('ZREMRANGEBYRANK', claims_key, 0, -1001)
+    redis.call('EXPIRE', claims_key, ONE_WEEK)
+  elseif newest then
+    loop.book.settled = math.max(loop.book.settled, newest)
+  end
 end
 
 -- The queue holds one entry for each of a host's waiting lanes.
@@ -178,10 +189,12 @@ if caller then
   throttle(reply)
   loop.leader = loop.terms.singleton and (loop.leader or loop.runner or report.id) or nil
   local standing_by = loop.terms.singleton and loop.leader ~= report.id
-  if loop.runner == report.id and loop.run ~= report.run then loop.runner = nil end
-  if report.run and now >= loop.opens then reply.claimed = claim(standing_by) end
+  pass_lock(now >= loop.opens and not standing_by)
+  if loop.book then follow_claims() end
+  reply.has_lock, reply.book = loop.runner == report.id, loop.book
   requeue(caller, standing_by and 0 or math.max(0, report.wanted - caller.granted))
-  reply.hold = (now < loop.opens and 'redis-new') or (standing_by and 'standing-by') or (is_spent() and 'budget-spent') or nil
+  reply.obstacle = (now < loop.opens and 'not-open') or (standing_by and 'standing-by')
+    or (is_spent() and 'budget-spent') or nil
 end
 if loop.terms then grant() end
 

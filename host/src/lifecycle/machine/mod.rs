@@ -1,21 +1,28 @@
 //! The one owner of a loop's life: its phase, its version, its lanes, its runs and its place in the fleet.
 
+mod memory;
 mod outcomes;
 mod outputs;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
+use self::memory::{HealthRecord, NotedVersions};
 use super::lanes::{Activity, Lanes};
-use super::messages::{Action, Command, Ending, GaveUp, Input, PastFailure};
+use super::messages::{Action, Command, Ending, GaveUp, Input};
+use super::notes::Note;
 use super::permit::{IterationCounter, Permit};
-use super::runs::{Circumstances, Runs};
+use super::runs::{RunContext, Runs};
 use super::versions::{Version, Versions};
 use crate::clock::{Moment, Now};
 use crate::config::{HostSettings, LoopSettings, OnGiveUp};
 use crate::event::EventKind;
-use crate::fleet::{MemberId, Membership, Report, Terms, Totals};
+use crate::fleet::{Hold, MemberId, Membership, Report, Terms, Totals};
 use crate::outcome::Reason;
+
+/// How long a loop that is ending waits for the end of its last run to be on record.
+const LAST_RECORD: Duration = Duration::from_secs(1);
 
 pub struct LoopMachine<V> {
     host: Arc<HostSettings>,
@@ -31,8 +38,10 @@ pub struct LoopMachine<V> {
     runs: Runs,
     membership: Membership,
     iterations: Arc<IterationCounter>,
-    last_failure: Option<Arc<PastFailure>>,
-    latest_failed: bool,
+    /// Set once a loop that is ending has no iteration left.
+    closes_by: Option<Moment>,
+    health: HealthRecord,
+    noted: NotedVersions,
     revision: u64,
     random: fastrand::Rng,
     actions: VecDeque<Action<V>>,
@@ -59,9 +68,7 @@ enum Drain {
 impl<V: Version> LoopMachine<V> {
     /// `member` also seeds the jitter of its waits.
     pub fn new(host: Arc<HostSettings>, member: MemberId, version: V) -> Self {
-        let lease = host.shares_fleet().then_some(host.lease);
         Self {
-            host,
             phase: Phase::Unstarted,
             drain: None,
             cutoff: Moment::NEVER,
@@ -71,14 +78,16 @@ impl<V: Version> LoopMachine<V> {
             disowned: false,
             versions: Versions::new(version),
             lanes: Lanes::default(),
-            runs: Runs::new(lease),
-            membership: Membership::new(member, lease),
+            runs: Runs::new(host.has_shared_store()),
+            membership: Membership::new(member, &host),
             iterations: Arc::default(),
-            last_failure: None,
-            latest_failed: false,
+            closes_by: None,
+            health: HealthRecord::default(),
+            noted: NotedVersions::default(),
             revision: 0,
             random: fastrand::Rng::with_seed(member.0),
             actions: VecDeque::new(),
+            host,
         }
     }
 
@@ -91,9 +100,13 @@ impl<V: Version> LoopMachine<V> {
                 self.membership.answered(now.moment, answer, |event| self.actions.push_back(Action::Emit(event)));
             }
             Input::LedgerNews => self.membership.report_soon(),
+            Input::Recalled(memory) => self.recall(memory),
+            Input::BookRecalled { request, book } => self.runs.book_recalled(request, book),
+            Input::EndRecorded { request, is_kept } => self.runs.end_recorded(request, is_kept),
             Input::Timer => {}
         }
         self.advance(now);
+        self.note_versions();
     }
 
     pub fn next_action(&mut self) -> Option<Action<V>> {
@@ -112,11 +125,14 @@ impl<V: Version> LoopMachine<V> {
 
     /// When it needs [`Input::Timer`].
     pub fn wake_at(&self) -> Moment {
-        if self.phase != Phase::Active {
-            return Moment::NEVER;
+        match self.phase {
+            Phase::Active => {
+                let health = self.health.report_due().filter(|_| self.lanes.running() > 0);
+                self.lanes.next_timer().into_iter().chain(health).fold(self.runs.wake_at(), Moment::min)
+            }
+            Phase::Closing { .. } => self.runs.wake_at(),
+            Phase::Unstarted | Phase::Ended(_) => Moment::NEVER,
         }
-        let schedule = self.settings().schedule.as_ref().map(|_| self.runs.wake_at());
-        self.lanes.next_timer().into_iter().chain(schedule).min().unwrap_or(Moment::NEVER)
     }
 
     pub fn version(&self) -> &V {
@@ -132,12 +148,16 @@ impl<V: Version> LoopMachine<V> {
         match command {
             Command::Start if self.phase == Phase::Unstarted => self.start(),
             Command::Start => {}
-            Command::SetPaused(paused) => self.paused = paused,
+            Command::SetPaused(paused) => self.set_paused(paused),
             Command::Resume => {
-                self.paused = false;
+                self.set_paused(false);
                 self.try_again();
             }
-            Command::Trigger => self.triggered = !matches!(self.phase, Phase::Ended(_)),
+            Command::Trigger if matches!(self.phase, Phase::Ended(_)) => {}
+            Command::Trigger => {
+                self.triggered = true;
+                self.emit(EventKind::Triggered);
+            }
             Command::Drain(cutoff) => {
                 self.drain = Some(Drain::Final);
                 self.cutoff = self.cutoff.min(cutoff);
@@ -148,6 +168,15 @@ impl<V: Version> LoopMachine<V> {
                 self.close();
             }
             Command::Disown => self.disowned = true,
+        }
+    }
+
+    fn set_paused(&mut self, paused: bool) {
+        if std::mem::replace(&mut self.paused, paused) != paused {
+            self.actions.push_back(Action::Note(Note::Paused(paused)));
+            if self.phase != Phase::Unstarted {
+                self.emit(if paused { EventKind::Paused } else { EventKind::Resumed });
+            }
         }
     }
 
@@ -163,10 +192,11 @@ impl<V: Version> LoopMachine<V> {
             let digest = version.digest().unwrap_or_default().to_owned();
             self.emit(EventKind::Reloaded { digest, message: message.into() });
             self.versions.deploy(version);
+            self.health.earlier_failures = 0;
             self.follow_version();
             let (old, new) = (old.settings(), self.settings());
             if old.schedule != new.schedule || old.timezone != new.timezone {
-                self.runs.reschedule(&mut self.membership);
+                self.runs.reschedule();
             }
             self.try_again();
         }
@@ -198,12 +228,20 @@ impl<V: Version> LoopMachine<V> {
     }
 
     fn start(&mut self) {
-        self.phase = Phase::Active;
+        // What an earlier process remembered lasts until a success.
+        if std::mem::replace(&mut self.phase, Phase::Active) != Phase::Unstarted && self.gave_up.take().is_some() {
+            self.note_health();
+        }
         self.cutoff = Moment::NEVER;
-        self.gave_up = None;
         self.lanes = Lanes::default();
-        self.runs.reschedule(&mut self.membership);
+        self.runs.start();
         self.emit(EventKind::Started(Box::new(outputs::started(self.version()))));
+        if self.settings().singleton && self.membership.lease().is_none() {
+            self.emit(EventKind::warning(
+                "singleton covers this process only, because nothing is shared; give every host the same Postgres as \
+                 state-store, or the same redis",
+            ));
+        }
         self.follow_version();
     }
 
@@ -229,8 +267,8 @@ impl<V: Version> LoopMachine<V> {
     }
 
     fn end(&mut self, has_cut_off: bool) {
-        let last_failure =
-            self.last_failure.as_ref().filter(|last| self.latest_failed && last.failure.reason != Reason::Shutdown);
+        self.note_health();
+        let last_failure = self.health.current_failure().filter(|last| last.failure.reason != Reason::Shutdown);
         let ending = match (&self.gave_up, last_failure) {
             (Some(GaveUp { why, action: OnGiveUp::Stop | OnGiveUp::Exit }), _) => Ending::GaveUp(why.clone()),
             (_, Some(last)) if self.is_exhausted() => Ending::LastFailed(last.failure.clone()),
@@ -246,16 +284,20 @@ impl<V: Version> LoopMachine<V> {
         self.emit(EventKind::Stopped { iterations: self.iterations.started() });
         self.phase = Phase::Ended(ending);
         self.discard_idle_lanes();
-        self.runs.close(&mut self.membership);
+        self.closes_by = None;
         self.membership.set_terms(None);
     }
 
     /// Does whatever the state now allows.
     fn advance(&mut self, now: Now) {
         loop {
+            if self.phase == Phase::Active && (self.is_exhausted() || self.lanes.are_all_done()) {
+                self.close();
+            }
+            self.advance_runs(now);
             match self.phase {
-                Phase::Active if self.is_exhausted() || self.lanes.are_all_done() => self.close(),
-                Phase::Closing { has_cut_off, starts_again } if self.lanes.running() == 0 => {
+                Phase::Active if self.is_only_run_over() => self.close(),
+                Phase::Closing { has_cut_off, starts_again } if self.lanes.running() == 0 && self.runs.is_idle() => {
                     self.end(has_cut_off);
                     self.triggered &= starts_again;
                     if starts_again {
@@ -266,7 +308,7 @@ impl<V: Version> LoopMachine<V> {
             }
         }
         if self.phase == Phase::Active {
-            self.advance_runs(now);
+            self.revision += u64::from(self.health.becomes_due(now.moment));
             self.lanes.wake_until(now.moment);
             if self.triggered && self.lanes.ready() == 0 {
                 self.lanes.wake_next();
@@ -283,22 +325,49 @@ impl<V: Version> LoopMachine<V> {
     }
 
     fn advance_runs(&mut self, now: Now) {
-        let (settings, is_running) = (self.versions.current().settings(), self.lanes.running() > 0);
-        if settings.schedule.is_none() {
-            if !matches!(self.lanes.activity(0), Activity::Running { .. }) {
-                self.runs.close(&mut self.membership);
-            }
+        if matches!(self.phase, Phase::Unstarted | Phase::Ended(_)) {
             return;
         }
-        let circumstances = Circumstances { paused: self.paused, triggered: self.triggered, is_running };
-        if self.runs.advance(now, settings, circumstances, &mut self.membership) {
+        if self.phase != Phase::Active && self.lanes.running() == 0 {
+            self.closes_by.get_or_insert(now.moment + LAST_RECORD);
+        }
+        if self.with_runs(now, Runs::advance) {
             self.lanes.pacing(0).start_run();
             self.lanes.set(0, Activity::Ready);
-        } else if self.runs.open_time().is_none()
+        } else if self.settings().schedule.is_some()
+            && self.runs.open_time().is_none()
             && matches!(self.lanes.activity(0), Activity::Ready | Activity::Waiting { .. })
         {
             self.lanes.set(0, Activity::Resting { since: Some(now.moment) });
         }
+        self.follow_other_hosts();
+    }
+
+    fn with_runs<T>(&mut self, now: Now, step: impl FnOnce(&mut Runs, &mut RunContext<'_, V>) -> T) -> T {
+        let is_in_run = self.runs.open_time().is_some();
+        let mut context = RunContext {
+            now,
+            settings: self.versions.current().settings(),
+            membership: &mut self.membership,
+            actions: &mut self.actions,
+            paused: self.paused,
+            triggered: self.triggered,
+            closes_by: (self.phase != Phase::Active).then(|| self.closes_by.unwrap_or(Moment::NEVER)),
+            // A run has the first lane alone.
+            is_running: if is_in_run {
+                matches!(self.lanes.activity(0), Activity::Running { .. })
+            } else {
+                self.lanes.running() > 0
+            },
+        };
+        step(&mut self.runs, &mut context)
+    }
+
+    /// Under `--once`, whether the run has been made, or never can be.
+    fn is_only_run_over(&self) -> bool {
+        let is_standing_by =
+            self.membership.throttle().is_some_and(|throttle| throttle.held_back == Some(Hold::StandingBy));
+        self.settings().only_run().is_some() && (self.runs.has_ended_any() || is_standing_by)
     }
 
     fn start_iterations(&mut self, now: Moment) {
@@ -332,9 +401,9 @@ impl<V: Version> LoopMachine<V> {
 
     /// Whether a success would change nothing here, and nothing in the fleet.
     fn is_success_routine(&self) -> bool {
-        let may_keep_slot = |terms: Terms| !self.host.shares_fleet() && !terms.budgets.any();
+        let may_keep_slot = |terms: Terms| self.membership.lease().is_none() && !terms.budgets.any();
         self.versions.has_passed()
-            && !self.latest_failed
+            && !self.health.wants_success()
             && !self.paused
             && self.settings().schedule.is_none()
             && self.membership.terms().is_none_or(may_keep_slot)
@@ -344,7 +413,7 @@ impl<V: Version> LoopMachine<V> {
     fn lanes_due(&self) -> u32 {
         match self.phase {
             Phase::Active if self.is_exhausted() => 0,
-            Phase::Active if self.paused => self.lanes.ready().min(self.triggered.into()),
+            Phase::Active if self.paused && !self.runs.passes_pause() => self.lanes.ready().min(self.triggered.into()),
             Phase::Active => self.lanes.ready(),
             _ => 0,
         }

@@ -1,43 +1,50 @@
 //! What follows from the end of an iteration: a wait, a rollback, or giving up.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::{LoopMachine, Phase};
 use crate::clock::{Moment, Now};
 use crate::config::OnGiveUp;
-use crate::event::EventKind;
+use crate::event::{EventKind, RunOutcome};
 use crate::lifecycle::lanes::Activity;
 use crate::lifecycle::messages::GaveUp;
-use crate::lifecycle::{Action, EndedIteration, PastFailure, Permit, Version};
-use crate::outcome::{Failure, Next, Reason};
+use crate::lifecycle::{Action, EndedIteration, PastFailure, Version};
+use crate::outcome::{Failure, Reason};
 use crate::policy::pacing::{Setback, Step};
 
 /// Conflicts in a row that earn a word of advice.
 const PERSISTENT_CONFLICTS: u32 = 10;
 
 impl<V: Version> LoopMachine<V> {
-    pub(super) fn on_ended(
-        &mut self,
-        now: Now,
-        EndedIteration { permit, outcome, end, retry_after }: EndedIteration<V>,
-    ) {
-        // A time that came during the iteration is skipped, however late the timer is.
-        self.runs.take_due(now, self.versions.current().settings());
+    pub(super) fn on_ended(&mut self, now: Now, ended: EndedIteration<V>) {
+        let EndedIteration { permit, outcome, end, retry_after, was_told_to_stop } = ended;
         if permit.has_slot {
             self.membership.release_slot();
         }
-        let is_current = permit.deployment == self.versions.deployment();
         let step = match outcome {
-            Ok(next) => self.on_success(&permit, next),
+            Ok(next) => {
+                let step = self.lanes.pacing(permit.lane).succeeded(next);
+                self.versions.succeeded(&permit.version);
+                self.record_success(now);
+                step
+            }
             Err(failure) => {
-                self.record_failure(now, permit.number, &failure);
-                if is_current {
+                self.record_failure(
+                    PastFailure { at: now.wall, iteration: permit.number, failure: failure.clone() },
+                    permit.scheduled_for,
+                );
+                if let Phase::Closing { has_cut_off, .. } = &mut self.phase {
+                    *has_cut_off |= failure.reason == Reason::Shutdown;
+                }
+                // A failure of a version that has been replaced says nothing about its successor.
+                let is_current = permit.deployment == self.versions.deployment();
+                let step = if is_current {
                     self.on_failure(now.moment, permit.lane, &failure, retry_after)
                 } else {
-                    // It says nothing about the version that has taken its place.
                     Step::Continue(retry_after)
-                }
+                };
+                self.note_health();
+                step
             }
         };
         let activity = match step {
@@ -46,31 +53,29 @@ impl<V: Version> LoopMachine<V> {
             Step::Rest | Step::GiveUp => Activity::Resting { since: Some(end) },
         };
         self.lanes.set(permit.lane, activity);
-        // Other lanes run beside a run only if a reload took the schedule away, which ends the run too.
-        if permit.scheduled_for.is_some() && (!matches!(step, Step::Continue(_)) || self.lanes.running() > 0) {
-            self.runs.close(&mut self.membership);
+        if permit.scheduled_for.is_some()
+            && let Some((outcome, message)) = self.end_of_run(step, was_told_to_stop)
+        {
+            self.with_runs(now, |runs, context| runs.end(context, outcome, &message));
         }
         if permit.deployment != self.versions.deployment() || self.gave_up.is_some() || step == Step::Done {
             self.actions.push_back(Action::Discard { lane: permit.lane });
         }
     }
 
-    fn on_success(&mut self, permit: &Permit<V>, next: Next) -> Step {
-        self.latest_failed = false;
-        self.versions.succeeded(&permit.version);
-        if self.give_up_action() == Some(OnGiveUp::Restart) {
-            self.gave_up = None;
-            self.emit(EventKind::info("it works again, after having given up"));
-        }
-        self.lanes.pacing(permit.lane).succeeded(next)
-    }
-
-    fn record_failure(&mut self, now: Now, iteration: u64, failure: &Failure) {
-        self.revision += 1;
-        self.latest_failed = true;
-        self.last_failure = Some(Arc::new(PastFailure { at: now.wall, iteration, failure: failure.clone() }));
-        if let Phase::Closing { has_cut_off, .. } = &mut self.phase {
-            *has_cut_off |= failure.reason == Reason::Shutdown;
+    /// How a run ends with this step, if it does.
+    fn end_of_run(&self, step: Step, was_told_to_stop: bool) -> Option<(RunOutcome, String)> {
+        match step {
+            Step::GiveUp => Some((RunOutcome::GaveUp, self.gave_up.as_ref()?.why.clone())),
+            Step::Rest | Step::Done if was_told_to_stop => {
+                Some((RunOutcome::Interrupted, "its handler was told to stop".into()))
+            }
+            Step::Rest | Step::Done => Some((RunOutcome::Success, String::new())),
+            // Other lanes run beside a run only if a reload took the schedule away for a time.
+            Step::Continue(_) if self.lanes.running() > 0 => {
+                Some((RunOutcome::Interrupted, "its loop lost its schedule".into()))
+            }
+            Step::Continue(_) => None,
         }
     }
 

@@ -9,7 +9,7 @@ use super::versions::FakeVersion;
 use crate::config::OnGiveUp;
 use crate::event::EventKind;
 use crate::lifecycle::{Command, Permit, View};
-use crate::outcome::{Next, Outcome, Reason};
+use crate::outcome::{Outcome, Reason};
 
 /// One process's loop, as an observer expects it to be.
 pub struct Expectations {
@@ -33,16 +33,15 @@ pub struct Expectations {
     codes_that_succeeded: BTreeSet<&'static str>,
     numbers: BTreeSet<u64>,
     open_run: Option<Timestamp>,
-    runs: BTreeSet<Timestamp>,
+    /// The open run began in a pause.
+    run_passes_pause: bool,
 }
 
 /// What the rest of the fleet is doing when an iteration starts.
-pub struct FleetActivity<'a> {
+pub struct FleetActivity {
     /// Iterations that hold slots anywhere, and those of this host that hold none.
     pub counted_iterations: usize,
     pub is_in_a_run_elsewhere: bool,
-    /// Every time whose run began while the ledger, or the one process, could know of it.
-    pub known_runs: &'a mut BTreeSet<Timestamp>,
 }
 
 impl Expectations {
@@ -63,7 +62,7 @@ impl Expectations {
             codes_that_succeeded: BTreeSet::new(),
             numbers: BTreeSet::new(),
             open_run: None,
-            runs: BTreeSet::new(),
+            run_passes_pause: false,
         }
     }
 
@@ -85,7 +84,7 @@ impl Expectations {
         }
     }
 
-    pub fn started(&mut self, permit: &Permit<FakeVersion>, fleet: FleetActivity<'_>) {
+    pub fn started(&mut self, permit: &Permit<FakeVersion>, fleet: FleetActivity) {
         let (settings, lane) = (&self.version.settings, permit.lane);
         assert!(self.running.insert(lane, self.deployment).is_none(), "no lane overlaps itself");
         assert!(
@@ -104,17 +103,17 @@ impl Expectations {
         }
 
         assert!(self.is_active && !self.is_draining && !self.is_removed, "no command is lost: a drain or a removal");
-        assert!(std::mem::take(&mut self.has_trigger) || !self.paused, "no command is lost: a pause");
+        assert!(
+            std::mem::take(&mut self.has_trigger) || !self.paused || self.run_passes_pause,
+            "no command is lost: a pause"
+        );
         let streak = self.streaks.get(&lane).map_or(0, |(failures, _)| *failures);
         assert!(permit.consecutive_failures <= streak, "a version has a record of its own: consecutive-failures");
 
         assert_eq!(permit.scheduled_for.is_some(), settings.schedule.is_some(), "a scheduled loop works only in runs");
         if let Some(time) = permit.scheduled_for {
             assert!(!fleet.is_in_a_run_elsewhere && self.running.len() == 1, "runs never overlap");
-            // Two triggers may fall in one millisecond, or a clock may come back to it.
-            if self.open_run.replace(time) != Some(time) && time.subsec_nanosecond() == 0 {
-                assert!(self.runs.insert(time) && fleet.known_runs.insert(time), "no scheduled time runs twice");
-            }
+            assert_eq!(self.open_run, Some(time), "every iteration of a run is between its two events");
         }
     }
 
@@ -122,11 +121,10 @@ impl Expectations {
         let deployment = self.running.remove(&permit.lane).unwrap();
         self.instances.insert(permit.lane, deployment);
         match outcome {
-            Ok(next) => {
+            Ok(_) => {
                 self.codes_that_succeeded.insert(permit.version.digest);
                 self.streaks.remove(&permit.lane);
                 self.is_given_up = false;
-                self.open_run = self.open_run.filter(|_| *next != Next::Wait || permit.scheduled_for.is_none());
             }
             Err(failure) if deployment == self.deployment => {
                 let (failures, faults) = self.streaks.entry(permit.lane).or_default();
@@ -148,7 +146,10 @@ impl Expectations {
         match event {
             EventKind::Started(_) => assert!(!std::mem::replace(&mut self.is_active, true), "one start at a time"),
             EventKind::Stopped { .. } => {
-                assert!(self.is_active && self.running.is_empty(), "nothing runs after a loop has stopped");
+                assert!(
+                    self.is_active && self.running.is_empty() && self.open_run.is_none(),
+                    "nothing runs after a loop has stopped"
+                );
                 self.is_active = false;
                 self.is_given_up = false;
                 // A trigger carries over to a restart that follows at once.
@@ -159,7 +160,16 @@ impl Expectations {
                 let goes_on = view.gave_up.as_ref().is_some_and(|gave_up| gave_up.action == OnGiveUp::Restart);
                 let is_repeated = std::mem::replace(&mut self.is_given_up, true);
                 assert!(!goes_on || !is_repeated || self.open_run.is_some(), "an outage is reported once");
-                self.open_run = None;
+            }
+            EventKind::Notice { message, .. } if message.starts_with("it works again") => self.is_given_up = false,
+            EventKind::RunStarted { scheduled_for, .. } => {
+                assert_eq!(self.open_run.replace(*scheduled_for), None, "one run at a time");
+                self.run_passes_pause = self.paused;
+                assert!(!self.paused || self.has_trigger, "no command is lost: a pause");
+            }
+            EventKind::RunEnded { scheduled_for, .. } => {
+                assert_eq!(self.open_run.take(), Some(*scheduled_for), "every run that starts ends once");
+                self.run_passes_pause = false;
             }
             EventKind::RolledBack { digest, .. } => {
                 let passed = self.codes_that_succeeded.get(digest.as_str());
@@ -175,14 +185,17 @@ impl Expectations {
     pub fn after_step(&mut self, view: &View) {
         assert!(self.instances.values().all(|made| *made == self.deployment), "no instance is stale");
         let worst = self.streaks.values().map(|(failures, _)| *failures).max().unwrap_or(0);
-        assert!(view.consecutive_failures <= worst, "a version has a record of its own: status");
+        assert!(view.health.consecutive_failures <= worst, "a version has a record of its own: status");
         let is_ending = view.gave_up.as_ref().is_some_and(|gave_up| gave_up.action != OnGiveUp::Restart);
         self.may_give_up &= is_ending;
         if !self.is_active {
             assert!(self.instances.is_empty(), "a loop that has ended keeps no instance");
-        } else if self.running.is_empty() {
+        } else if self.running.is_empty() && self.open_run.is_none() {
             assert!(!self.is_draining && !self.is_removed && !is_ending, "no command is lost: a drain that is over");
-            assert!(!self.has_trigger || view.throttle.is_some(), "no command is lost: a trigger");
+            assert!(
+                !self.has_trigger || view.throttle.is_some() || view.runs.is_some(),
+                "no command is lost: a trigger"
+            );
         }
     }
 

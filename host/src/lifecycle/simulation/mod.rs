@@ -3,6 +3,8 @@
 //! `SIMULATION_SEED=N cargo test --workspace --lib simulation -- --nocapture` prints the steps of one seed.
 
 mod invariants;
+mod journal;
+mod times;
 mod versions;
 mod world;
 
@@ -16,7 +18,10 @@ use rayon::prelude::*;
 use self::world::World;
 
 /// What must have happened under some seed, or the invariants would hold for want of being tried.
-const MILESTONES: [&str; 11] = [
+const MILESTONES: [&str; 14] = [
+    "caught up",
+    "missed",
+    "resumed",
     "gave up and ended",
     "gave up and went on",
     "lease lost",

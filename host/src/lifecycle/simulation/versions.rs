@@ -9,6 +9,8 @@ use fastrand::Rng;
 use crate::config::{LoopSettings, OnGiveUp};
 use crate::lifecycle::Version;
 use crate::outcome::{Failure, Next, Outcome, Reason};
+use crate::policy::catch_up::CatchUp;
+use crate::policy::schedule::Schedule;
 
 #[derive(Clone)]
 pub struct FakeVersion {
@@ -20,9 +22,20 @@ const CODES: [&str; 6] = ["good", "also good", "flaky", "erring", "trapping", "c
 
 impl FakeVersion {
     pub fn random(random: &mut Rng) -> Self {
-        let plain = LoopSettings::new("simulated").max_backoff(Duration::from_secs(4));
+        let plain =
+            LoopSettings::new("simulated").max_backoff(Duration::from_secs(4)).catch_up_window(Duration::from_secs(8));
         let settings = (0..random.usize(1..8)).fold(plain, |settings, _| changed(settings, random));
         Self { digest: CODES[random.usize(..CODES.len())], settings: Arc::new(settings) }
+    }
+
+    /// The same, but for having this schedule.
+    pub fn with_schedule(self, schedule: Option<&Schedule>) -> Self {
+        match schedule.filter(|schedule| self.settings.schedule.as_ref() != Some(schedule)) {
+            Some(schedule) => {
+                Self { settings: Arc::new(LoopSettings::clone(&self.settings).schedule(schedule.clone())), ..self }
+            }
+            None => self,
+        }
     }
 
     /// A version with other code, other settings, both or neither.
@@ -59,7 +72,7 @@ impl FakeVersion {
 
 fn changed(mut settings: LoopSettings, random: &mut Rng) -> LoopSettings {
     let millis = Duration::from_millis;
-    match random.u8(..14) {
+    match random.u8(..17) {
         0 | 1 => settings.concurrency = random.u32(1..5),
         2 | 3 => settings.limit = NonZeroU32::new(random.u32(..4)),
         4 | 5 => settings.wait_time = millis([0, 0, 300, 20_000][random.usize(..4)]),
@@ -70,6 +83,8 @@ fn changed(mut settings: LoopSettings, random: &mut Rng) -> LoopSettings {
         11 => settings.db_time_budget = random.bool().then_some(millis(800)),
         12 if random.bool() => settings.rollback = random.bool(),
         12 => settings.fuel = random.u64(..2),
+        13 | 14 => settings.catch_up = [CatchUp::Latest, CatchUp::All, CatchUp::None][random.usize(..3)],
+        15 => settings.jitter = millis(random.u64(..2) * 2500),
         _ => settings.max_iterations = random.u64(..3) * 15,
     }
     settings

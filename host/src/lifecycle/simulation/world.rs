@@ -8,13 +8,17 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
 use super::invariants::{Expectations, FleetActivity};
+use super::journal::{JournalCall, JournalCalls, JournalKind};
+use super::times::Times;
 use super::versions::FakeVersion;
 use crate::clock::{Moment, Now};
 use crate::config::HostSettings;
-use crate::event::EventKind;
+use crate::event::{EventKind, RunCause};
 use crate::fleet::{Answer, Hold, Ledger, MemberId, Report, Totals};
-use crate::lifecycle::{Action, Command, EndedIteration, Input, LoopMachine, Permit};
+use crate::lifecycle::{Action, Command, EndedIteration, Input, LoopMachine, Note, Permit};
 use crate::outcome::{Failure, Next, Reason};
+use crate::policy::catch_up::RunBook;
+use crate::policy::schedule::Schedule;
 
 const FAULTS: usize = 100;
 const LEASE: Duration = Duration::from_secs(4);
@@ -32,7 +36,12 @@ pub struct World {
     ledger_opens: Moment,
     /// Reports that are held up in the network, long after their senders have given up on them.
     strays: Vec<(Moment, Report)>,
-    known_runs: BTreeSet<Timestamp>,
+    journal_kind: JournalKind,
+    /// The book in each host's journal. A shared one is the first.
+    journals: [Option<RunBook>; 3],
+    /// A schedule that no edit changes, with the seconds between its times.
+    steady_schedule: Option<(Schedule, i64)>,
+    times: Times,
     is_calm: bool,
     milestones: BTreeSet<&'static str>,
 }
@@ -46,6 +55,7 @@ struct Host {
     clock_error: SignedDuration,
     iterations: Vec<RunningIteration>,
     exchange: Option<(Moment, Exchange)>,
+    journal_calls: JournalCalls,
     cut_off_until: Moment,
     load: Totals,
     has_succeeded: bool,
@@ -68,6 +78,7 @@ enum Happening {
     Timer(usize),
     IterationEnds(usize, usize),
     Exchange(usize),
+    Journal(usize),
     Stray(usize),
 }
 
@@ -77,8 +88,14 @@ impl World {
         let mut settings = HostSettings::default().lease(LEASE).throttle_window(Duration::from_secs(3));
         settings.graceful_shutdown_timeout = Duration::from_millis(random.u64(..3) * 400);
         settings.redis = (random.u8(..3) > 0).then(|| "simulated".into());
-        let count = if settings.shares_fleet() { random.usize(2..=3) } else { 1 };
-        let file = FakeVersion::random(&mut random);
+        let kinds = [JournalKind::None, JournalKind::Own, JournalKind::Shared];
+        let journal_kind = kinds[random.usize(..if settings.redis.is_some() { 3 } else { 2 })];
+        settings.state_store = (journal_kind == JournalKind::Shared).then(|| "simulated".into());
+        let count = if settings.redis.is_some() { random.usize(2..=3) } else { 1 };
+        let period = random.i64(1..=3);
+        let steady_schedule = random.bool().then(|| (format!("*/{period} * * * * *").parse().unwrap(), period));
+        let file =
+            FakeVersion::random(&mut random).with_schedule(steady_schedule.as_ref().map(|(schedule, _)| schedule));
         let settings = Arc::new(settings);
         Self {
             hosts: (0..count).map(|_| Host::new(&settings, file.clone(), &mut random)).collect(),
@@ -89,7 +106,10 @@ impl World {
             ledger: Ledger::default(),
             ledger_opens: Moment::ZERO,
             strays: Vec::new(),
-            known_runs: BTreeSet::new(),
+            journal_kind,
+            journals: [None; 3],
+            steady_schedule,
+            times: Times::default(),
             is_calm: false,
             milestones: BTreeSet::new(),
         }
@@ -129,7 +149,46 @@ impl World {
                 host.has_succeeded || !host.expected.is_active || (takes_turns && any_succeeded)
             })
         });
+        self.account_for_every_time();
         self.milestones
+    }
+
+    fn account_for_every_time(&mut self) {
+        let Some((_, period)) = self.steady_schedule else { return };
+        let (through, end) = (self.wall(0), self.now + PATIENCE);
+        while let Some(second) = self.times.first_unaccounted(through, period) {
+            // Like a supervisor, which replaces a host that has exited.
+            if let Some(host) = self.hosts.iter().position(|host| !host.expected.is_active) {
+                self.replace(host);
+            }
+            assert!(self.step(end), "every scheduled time is finished or reported as missed: {second}");
+        }
+    }
+
+    fn wall(&self, host: usize) -> Timestamp {
+        // An odd millisecond keeps the times of triggered runs apart from scheduled ones.
+        let wall = Timestamp::constant(1_800_000_000, 0) + self.now.since(Moment::ZERO) + self.hosts[host].clock_error;
+        Timestamp::from_millisecond(wall.as_millisecond() | 1).unwrap()
+    }
+
+    fn serve_journal(&mut self, host: usize) {
+        let place = if self.journal_kind == JournalKind::Shared { 0 } else { host };
+        let stored = (self.journal_kind != JournalKind::None).then_some(&mut self.journals[place]);
+        let answer = self.hosts[host].journal_calls.serve(stored);
+        if self.is_journal_the_record() {
+            self.journals[place].iter().for_each(|book| self.times.stored(book));
+        }
+        answer.into_iter().for_each(|answer| self.give(host, answer));
+    }
+
+    /// Whether every host that could make the next run reads the same journal.
+    fn is_journal_the_record(&self) -> bool {
+        self.journal_kind == JournalKind::Shared || (self.journal_kind == JournalKind::Own && self.hosts.len() == 1)
+    }
+
+    fn call_journal(&mut self, host: usize, call: JournalCall) {
+        let done = self.now + self.millis(&[0, 3, 250]);
+        self.hosts[host].journal_calls.add(done, call);
     }
 
     fn run_until(&mut self, promise: &str, is_kept: impl Fn(&[Host]) -> bool) {
@@ -144,7 +203,8 @@ impl World {
         let everywhere = if self.random.bool() { 0..self.hosts.len() } else { host..host + 1 };
         match self.random.u8(..24) {
             0..7 => {
-                let version = self.hosts[host].file.edited(&mut self.random);
+                let steady = self.steady_schedule.as_ref().map(|(schedule, _)| schedule);
+                let version = self.hosts[host].file.edited(&mut self.random).with_schedule(steady);
                 for host in everywhere {
                     self.hosts[host].file = version.clone();
                     self.hosts[host].expected.deployed(&version);
@@ -170,11 +230,13 @@ impl World {
                 self.print(host, &("clock steps by", step));
                 self.hosts[host].clock_error += step;
             }
-            22 if self.settings.shares_fleet() => {
+            22 if self.settings.redis.is_some() => {
                 self.print(host, &"the ledger is lost");
                 self.ledger_opens = self.now + LEASE;
                 self.ledger = Ledger::opening_at(self.ledger_opens);
-                self.known_runs.clear();
+                if !self.is_journal_the_record() {
+                    self.times.forget();
+                }
             }
             _ => {
                 let drained = self.hosts.iter().position(|host| host.expected.is_draining && !host.expected.is_active);
@@ -188,9 +250,11 @@ impl World {
         self.print(host, &"killed");
         let new = Host::new(&self.settings, self.hosts[host].file.clone(), &mut self.random);
         self.hosts[host] = Host { clock_error: self.hosts[host].clock_error, ..new };
-        if !self.settings.shares_fleet() {
+        if self.settings.redis.is_none() {
             self.ledger = Ledger::default();
-            self.known_runs.clear();
+            if !self.is_journal_the_record() {
+                self.times.forget();
+            }
         }
         self.command(host, Command::Start);
     }
@@ -208,6 +272,7 @@ impl World {
         };
         for (index, host) in self.hosts.iter().enumerate() {
             consider(host.machine.wake_at(), Happening::Timer(index));
+            consider(host.journal_calls.next_done(), Happening::Journal(index));
             let exchange = host.exchange.as_ref().map(|(moment, _)| *moment).or(host.machine.report_due());
             consider(exchange.unwrap_or(Moment::NEVER), Happening::Exchange(index));
             for (place, iteration) in host.iterations.iter().enumerate() {
@@ -223,6 +288,7 @@ impl World {
             Some(Happening::Timer(host)) => self.give(host, Input::Timer),
             Some(Happening::IterationEnds(host, place)) => self.end_iteration(host, place),
             Some(Happening::Exchange(host)) => self.advance_exchange(host),
+            Some(Happening::Journal(host)) => self.serve_journal(host),
             Some(Happening::Stray(index)) => {
                 let (_, report) = self.strays.swap_remove(index);
                 self.deliver(&report);
@@ -252,7 +318,17 @@ impl World {
             permit.number = number;
             return self.start_iteration(index, permit);
         }
-        self.give(index, Input::Ended(EndedIteration { permit, outcome, end: self.now, retry_after: Duration::ZERO }));
+        let was_told_to_stop = host.machine.signals().stop_requested && self.random.bool();
+        self.give(
+            index,
+            Input::Ended(EndedIteration {
+                permit,
+                outcome,
+                end: self.now,
+                retry_after: Duration::ZERO,
+                was_told_to_stop,
+            }),
+        );
     }
 
     fn start_iteration(&mut self, index: usize, permit: Permit<FakeVersion>) {
@@ -271,11 +347,7 @@ impl World {
             (host.expected.paused, "triggered in a pause"),
         ];
         self.milestones.extend(reached.into_iter().filter_map(|(is_reached, name)| is_reached.then_some(name)));
-        let known_runs = &mut self.known_runs;
-        host.expected.started(&permit, FleetActivity { counted_iterations, is_in_a_run_elsewhere, known_runs });
-        if self.now < self.ledger_opens {
-            self.known_runs.clear();
-        }
+        host.expected.started(&permit, FleetActivity { counted_iterations, is_in_a_run_elsewhere });
 
         let takes = if self.is_calm { Duration::from_secs(2) } else { self.millis(&[1, 300, 1000, 6000]) };
         let (returns, lateness) = (self.now + takes, self.millis(&[0, 500]));
@@ -283,7 +355,7 @@ impl World {
     }
 
     fn advance_exchange(&mut self, index: usize) {
-        let is_shared = self.settings.shares_fleet();
+        let is_shared = self.settings.redis.is_some();
         let delay = self.millis(if is_shared { &[0, 2, 2, 300] } else { &[0] });
         let host = &mut self.hosts[index];
         let is_cut_off = is_shared && self.now < host.cut_off_until;
@@ -309,6 +381,11 @@ impl World {
 
     fn deliver(&mut self, report: &Report) -> Answer {
         let answer = self.ledger.exchange(self.now, report);
+        if let Answer::Reply(reply) = &answer
+            && !self.is_journal_the_record()
+        {
+            reply.book.iter().for_each(|book| self.times.stored(book));
+        }
         for member in self.ledger.take_members_with_news() {
             let reachable = self.hosts.iter().position(|host| host.member == member && self.now >= host.cut_off_until);
             reachable.into_iter().for_each(|host| self.give(host, Input::LedgerNews));
@@ -324,20 +401,36 @@ impl World {
     fn give(&mut self, index: usize, input: Input<FakeVersion>) {
         self.print(index, &input);
         let is_first_start = matches!(input, Input::Command(Command::Start));
+        let wall = self.wall(index);
         let host = &mut self.hosts[index];
-        let wall = Timestamp::constant(1_800_000_000, 0) + self.now.since(Moment::ZERO) + host.clock_error;
         host.machine.handle(Now { moment: self.now, wall }, input);
         let view = host.machine.view();
         while let Some(action) = self.hosts[index].machine.next_action() {
             match action {
                 Action::Run(permit) => self.start_iteration(index, permit),
                 Action::Discard { lane } => self.hosts[index].expected.discarded(lane),
+                Action::Note(Note::Book(book)) => {
+                    self.call_journal(index, JournalCall::Write { book: Some(book), request: None })
+                }
+                Action::Note(_) | Action::KeepPassed(_) => {}
+                Action::RecallBook { request } => self.call_journal(index, JournalCall::Read { request }),
+                Action::RecordEnd { request, run, book } => {
+                    self.times.handler_finished(run.time);
+                    self.call_journal(index, JournalCall::Write { book, request: Some(request) });
+                }
                 Action::Emit(event) => {
+                    self.times.emitted(&event, self.steady_schedule.as_ref().map_or(1, |(_, period)| *period));
+                    if self.now < self.ledger_opens && !self.is_journal_the_record() {
+                        self.times.forget();
+                    }
                     self.print(index, &event);
                     self.hosts[index].expected.emitted(&event, &view);
                     self.milestones.extend(match &event {
                         EventKind::GaveUp { .. } if view.ending.is_some() => Some("gave up and ended"),
                         EventKind::GaveUp { .. } => Some("gave up and went on"),
+                        EventKind::RunStarted { cause: RunCause::CatchUp, .. } => Some("caught up"),
+                        EventKind::RunStarted { cause: RunCause::Resumed, .. } => Some("resumed"),
+                        EventKind::RunMissed { .. } => Some("missed"),
                         EventKind::RolledBack { .. } => Some("rolled back"),
                         EventKind::Started(_) if !is_first_start => Some("started again"),
                         EventKind::Throttled { .. } => Some("throttled"),
@@ -374,6 +467,7 @@ impl Host {
             clock_error: SignedDuration::from_millis(random.i64(-1500..1500)),
             iterations: Vec::new(),
             exchange: None,
+            journal_calls: JournalCalls::default(),
             cut_off_until: Moment::ZERO,
             load: Totals::default(),
             has_succeeded: false,

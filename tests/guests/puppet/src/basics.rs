@@ -43,6 +43,11 @@ pub fn obey(context: Context, verb: &str, operand: &str) -> Step {
         "unless-busy" => {}
         "calls" => return say(CALLS.fetch_add(1, Relaxed) + 1),
         "context" => return say(format!("{} {} {}", context.iteration, context.lane, context.consecutive_failures)),
+        "for" => {
+            let since_1970 =
+                context.scheduled_for().map(|time| time.duration_since(SystemTime::UNIX_EPOCH)).transpose()?;
+            return say(format!("{operand} {}", since_1970.map_or("none".into(), |span| span.as_millis().to_string())));
+        }
         "time-left" => return say(format!("{:?}", context.time_left().map(|left| left.as_secs()))),
         "clock" => return say(format!("{operand} {}", SystemTime::UNIX_EPOCH.elapsed()?.as_micros())),
         "env" => {
