@@ -41,9 +41,7 @@ impl Postgres {
 
     /// With an authority, it offers TLS.
     pub fn start_with(authority: Option<&Authority>) -> Self {
-        let mut postgres =
-            Self { server: None, folder: tempfile::tempdir().unwrap(), port: free_port(), options: Vec::new() };
-        hand_over(postgres.folder.path());
+        let mut postgres = Self::unstarted();
         postgres.write("password", Self::PASSWORD);
         output(postgres.program("initdb").args([
             "-D",
@@ -79,6 +77,21 @@ impl Postgres {
         self.server = None;
     }
 
+    /// Stops the server as an operator would, so that it keeps even its unlogged tables.
+    pub fn stop(&mut self) {
+        let mut server = self.server.take().unwrap();
+        server.signal(Signal::INT);
+        server.wait();
+    }
+
+    /// A standby that follows this server until it is promoted.
+    pub fn replica(&self) -> Self {
+        let mut replica = Self::unstarted();
+        output(replica.program("pg_basebackup").args(["-D", "data", "-R", "-N", "-c", "fast", "-d", &self.url()]));
+        replica.resume();
+        replica
+    }
+
     pub fn resume(&mut self) {
         let mut command = self.program("postgres");
         command
@@ -86,7 +99,7 @@ impl Postgres {
             .args(&self.options);
         let server = self.server.insert(Process::spawn(&mut command));
         server.farewell = Signal::QUIT;
-        server.says("ready to accept connections");
+        server.says("ready to accept");
     }
 
     pub fn connect(&self) -> Sql {
@@ -94,6 +107,19 @@ impl Postgres {
         let (client, connection) = runtime.block_on(tokio_postgres::connect(&self.url(), NoTls)).unwrap();
         runtime.spawn(connection);
         Sql { client, runtime }
+    }
+
+    /// The seconds that the server's live processes have spent on a processor.
+    pub fn processor_time(&self) -> f64 {
+        let id = self.server.as_ref().unwrap().id();
+        let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let nanoseconds = |process: PathBuf| {
+            fs::read_to_string(process.join("status"))
+                .ok()
+                .filter(|status| status.contains(&format!("PPid:\t{id}\n")))?;
+            fs::read_to_string(process.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+        };
+        processes.filter_map(nanoseconds).sum::<f64>() / 1e9
     }
 
     /// A pooler in transaction mode, with two server connections.
@@ -111,6 +137,12 @@ impl Postgres {
         let mut server = Process::spawn(self.program("pgbouncer").arg("pgbouncer.ini"));
         server.says("process up");
         PgBouncer { _server: server, url: url(port) }
+    }
+
+    fn unstarted() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        hand_over(folder.path());
+        Self { server: None, folder, port: free_port(), options: Vec::new() }
     }
 
     fn write(&self, name: &str, contents: &str) {

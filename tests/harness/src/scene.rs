@@ -109,6 +109,17 @@ impl Invocation {
         self
     }
 
+    /// Sets the wall clock that it sees, as libfaketime reads it: `-2s`, or `@2040-01-02 02:30:00` in UTC.
+    pub fn with_clock(self, clock: &str) -> Self {
+        let folders = fs::read_dir("/usr/lib").unwrap().flatten();
+        let library =
+            folders.map(|folder| folder.path().join("faketime/libfaketimeMT.so.1")).find(|path| path.exists());
+        self.env("LD_PRELOAD", library.expect("libfaketime is installed"))
+            .env("FAKETIME", clock)
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .env("TZ", "UTC")
+    }
+
     pub fn start(mut self) -> Host {
         Host::new(Process::spawn(&mut self.0))
     }
