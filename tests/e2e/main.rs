@@ -1,12 +1,16 @@
 //! Tests that drive the real executable, a file for each feature.
 
 mod admin;
+mod by_hand;
 mod compiling;
 mod enforcement;
 mod fleet;
+mod fleet_postgres;
+mod fleet_redis;
 mod giving_up;
 mod heartbeat;
 mod http;
+mod journal;
 mod library;
 mod limits;
 mod loading;
@@ -19,6 +23,7 @@ mod plugins;
 mod postgres;
 mod reload;
 mod scaffolds;
+mod schedules;
 mod secrets;
 mod service;
 mod shipping;

@@ -55,7 +55,7 @@ fn every_toml_example_passes_check() {
         for plugin in example.split('"').filter(|part| part.ends_with(".wasm")) {
             scene.write(plugin, fs::read(guest("empty")).unwrap());
         }
-        [("redis-url", "redis://localhost"), ("database-url", "postgres://localhost"), ("token", "x")]
+        [("database-url", "postgres://localhost"), ("token", "x")]
             .into_iter()
             .for_each(|(name, value)| scene.write(name, value));
         scene.write("loops.toml", &example);

@@ -5,12 +5,7 @@ use std::io::Write;
 
 use harness::{Authority, Host, Scene, Signal, Web, guest};
 
-use crate::support::{listening, module, scene};
-
-/// A plugin that prints `name`, which has two letters, and then does `body`.
-fn version(name: &str, body: &str) -> Vec<u8> {
-    wat::parse_str(module(&format!("(call $print) {body}")).replace("hi\"", &format!("{name}\""))).unwrap()
-}
+use crate::support::{listening, scene, version};
 
 fn running_v1(scene: &Scene, flags: &str) -> Host {
     scene.write("p.wasm", version("v1", ""));

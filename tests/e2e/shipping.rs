@@ -4,7 +4,7 @@ use std::process::Command;
 
 use harness::{Process, Scene, Signal, Web, free_port, guest, output};
 
-use crate::support::{module, scene, wat};
+use crate::support::{module, new_key, scene, sign, wat};
 
 struct Registry {
     server: Option<Process>,
@@ -23,16 +23,6 @@ impl Registry {
     fn tag(&self) -> String {
         format!("oci://{}/team/job:stable", self.address)
     }
-}
-
-/// Makes a key pair, and gives the public key.
-fn new_key(scene: &Scene, name: &str) -> String {
-    scene.shell(&format!("minisign -G -W -p {name}.pub -s {name}.key")).exits(0);
-    scene.read(&format!("{name}.pub")).lines().nth(1).unwrap().to_owned()
-}
-
-fn sign(scene: &Scene, key: &str) {
-    scene.shell(&format!("minisign -S -s {key}.key -m p.wasm")).exits(0);
 }
 
 #[test]

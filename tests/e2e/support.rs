@@ -32,6 +32,28 @@ pub fn module(body: &str) -> String {
     )
 }
 
+/// A plugin that prints `name`, which has two letters, and then does `body`.
+pub fn version(name: &str, body: &str) -> Vec<u8> {
+    wat::parse_str(module(&format!("(call $print) {body}")).replace("hi\"", &format!("{name}\""))).unwrap()
+}
+
+/// Makes a key pair, and gives the public key.
+pub fn new_key(scene: &Scene, name: &str) -> String {
+    scene.shell(&format!("minisign -G -W -p {name}.pub -s {name}.key")).exits(0);
+    scene.read(&format!("{name}.pub")).lines().nth(1).unwrap().to_owned()
+}
+
+/// Signs `p.wasm`.
+pub fn sign(scene: &Scene, key: &str) {
+    scene.shell(&format!("minisign -S -s {key}.key -m p.wasm")).exits(0);
+}
+
+/// What `runs --json` gives with these arguments.
+pub fn history(scene: &Scene, arguments: &str) -> Vec<Record> {
+    let text = scene.command(&format!("runs --json {arguments}")).exits(0).text;
+    serde_json::from_str::<Vec<Value>>(&text).unwrap().into_iter().map(Record).collect()
+}
+
 /// Seconds from each record to the next.
 pub fn gaps(records: &[&Record]) -> Vec<f64> {
     records.windows(2).map(|pair| pair[1].time() - pair[0].time()).collect()
