@@ -23,7 +23,23 @@ tests:
       - { series: 'wasm_iterate_limit_maximum{loop="greedy"}', values: 10x40 }
       - { series: 'wasm_iterate_log_records_dropped_total{instance="a"}', values: 0x35 9x5 }
       - { series: 'wasm_iterate_log_records_dropped_total{instance="b"}', values: 9x40 }
+      - { series: 'wasm_iterate_last_missed_timestamp_seconds{loop="fine"}', values: 0x40 }
+      - { series: 'wasm_iterate_last_missed_timestamp_seconds{loop="long-ago"}', values: 60x40 }
+      - { series: 'wasm_iterate_last_missed_timestamp_seconds{loop="restarted"}', values: _x35 2100x5 }
+      - { series: 'wasm_iterate_next_run_timestamp_seconds{loop="fine",instance="a"}', values: 60+60x40 }
+      - { series: 'wasm_iterate_next_run_timestamp_seconds{loop="fine",instance="cut-off"}', values: 60x40 }
+      - { series: 'wasm_iterate_next_run_timestamp_seconds{loop="stuck"}', values: 1500x40 }
     alert_rule_test:
+      - eval_time: 40m
+        alertname: WasmIterateRunMissed
+        exp_alerts:
+          - exp_labels: { severity: warning, loop: restarted }
+            exp_annotations: { summary: restarted missed a scheduled run }
+      - eval_time: 40m
+        alertname: WasmIterateRunOverdue
+        exp_alerts:
+          - exp_labels: { severity: critical, loop: stuck }
+            exp_annotations: { summary: a scheduled run of stuck is ten minutes overdue }
       - eval_time: 40m
         alertname: WasmIterateDown
         exp_alerts:
@@ -43,7 +59,7 @@ tests:
         alertname: WasmIterateLoopStarved
         exp_alerts:
           - exp_labels: { severity: warning, loop: starved }
-            exp_annotations: { summary: "starved gets no slot; is Redis up?" }
+            exp_annotations: { summary: "starved gets no slot; is the fleet's Postgres or Redis up?" }
       - eval_time: 40m
         alertname: WasmIterateLoopThrottled
         exp_alerts:

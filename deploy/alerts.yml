@@ -28,7 +28,18 @@ groups:
           and sum by (loop) (increase(wasm_iterate_iterations_total[10m])) == 0
         for: 5m
         labels: { severity: warning }
-        annotations: { summary: "{{ $labels.loop }} gets no slot; is Redis up?" }
+        annotations: { summary: "{{ $labels.loop }} gets no slot; is the fleet's Postgres or Redis up?" }
+
+      # A time, and not the counter: a host finds runs missed as it starts, before its first scrape.
+      - alert: WasmIterateRunMissed
+        expr: time() - max by (loop) (wasm_iterate_last_missed_timestamp_seconds > 0) < 1800
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.loop }} missed a scheduled run" }
+
+      - alert: WasmIterateRunOverdue
+        expr: time() - max by (loop) (wasm_iterate_next_run_timestamp_seconds) > 600
+        labels: { severity: critical }
+        annotations: { summary: "a scheduled run of {{ $labels.loop }} is ten minutes overdue" }
 
       - alert: WasmIterateLoopThrottled
         expr: max by (loop) (wasm_iterate_limit / wasm_iterate_limit_maximum) < 0.5

@@ -1,6 +1,5 @@
-# Three hosts that form one fleet. Put in your own image and plugin, and make the secret first:
-#   kubectl create secret generic wasm-iterate --from-literal=admin-token=… --from-literal=database-url=… \
-#     --from-literal=redis-password=… --from-literal=redis-url=redis://:…@wasm-iterate-redis:6379
+# Three hosts that form one fleet on the Postgres of state-store. Put in your own image and plugin, and make the secret first:
+#   kubectl create secret generic wasm-iterate --from-literal=admin-token=… --from-literal=database-url=…
 apiVersion: v1
 kind: ConfigMap
 metadata: { name: wasm-iterate }
@@ -10,7 +9,6 @@ data:
     log-format = "json"
     watch = true
     graceful-shutdown-timeout = "25s"
-    redis = { file = "/run/secrets/wasm-iterate/redis-url" }
     state-store = { file = "/run/secrets/wasm-iterate/database-url" }
 
     [loops.expire-sessions]
@@ -59,34 +57,3 @@ spec:
         - { name: secrets, secret: { secretName: wasm-iterate } }
         - { name: cache, emptyDir: {} }
         - { name: data, emptyDir: {} }
----
-# Redis holds nothing that must last. After a restart, limited loops wait for one lease.
-apiVersion: apps/v1
-kind: Deployment
-metadata: { name: wasm-iterate-redis }
-spec:
-  replicas: 1
-  # Two at once would be two fleets.
-  strategy: { type: Recreate }
-  selector: { matchLabels: { app: wasm-iterate-redis } }
-  template:
-    metadata: { labels: { app: wasm-iterate-redis } }
-    spec:
-      automountServiceAccountToken: false
-      securityContext: { runAsNonRoot: true, runAsUser: 999, seccompProfile: { type: RuntimeDefault } }
-      containers:
-        - name: redis
-          image: redis:7.2-bookworm
-          args: [--save, "", --requirepass, $(PASSWORD)]
-          env:
-            - name: PASSWORD
-              valueFrom: { secretKeyRef: { name: wasm-iterate, key: redis-password } }
-          readinessProbe: { tcpSocket: { port: 6379 } }
-          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
----
-apiVersion: v1
-kind: Service
-metadata: { name: wasm-iterate-redis }
-spec:
-  selector: { app: wasm-iterate-redis }
-  ports: [{ port: 6379 }]
