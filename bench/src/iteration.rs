@@ -24,7 +24,7 @@ pub fn overhead() {
             .unwrap()
             / 1e9
     };
-    let [node, bare, plain, file, library, native, listening, limited] = in_turns([
+    let [node, bare, plain, file, library, native, listening, limited, journaled] = in_turns([
         &node,
         &|| floor.per_call(1, MANY),
         &|| command_line(MANY, ""),
@@ -40,6 +40,7 @@ pub fn overhead() {
         &|| through_library(true),
         &|| command_line(MANY, "--listen 127.0.0.1:0"),
         &|| command_line(MANY, "--limit 1"),
+        &|| command_line(MANY, "--data-dir data"),
     ]);
     let extism = extism();
     let mut bars = vec![
@@ -60,6 +61,7 @@ pub fn overhead() {
     }
     chart::bars("iteration.svg", "One empty iteration (shorter is better)", &bars, 1..5);
     against("with `listen`", listening, "without", plain);
+    against("with the journal", journaled, "without", plain);
     row("with a `limit`, in memory", time(limited), format!("{} more", time(limited - plain)));
     for format in ["text", "json"] {
         against(
