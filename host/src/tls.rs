@@ -34,11 +34,10 @@ impl Trust {
         roots
     }
 
-    /// Like [`Self::roots`], without the system's.
-    pub fn own_roots(&self) -> Option<Arc<RootCertStore>> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(self.0.iter().cloned());
-        (!roots.is_empty()).then(|| Arc::new(roots))
+    /// Those of the file alone.
+    #[cfg(feature = "plugins")]
+    pub fn certificates(&self) -> &[CertificateDer<'static>] {
+        &self.0
     }
 
     /// An HTTP client that obeys the proxy variables.
@@ -61,11 +60,11 @@ pub fn system_roots() -> &'static Arc<RootCertStore> {
 
 /// The process's provider if the embedding program has chosen one, and otherwise ring.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is far quicker to build than the alternative")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
 }
 
-pub fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
     ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }
 

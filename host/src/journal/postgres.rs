@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::database::{FORMAT_VERSION, JournalDatabase, ON_CONFLICT, Row, TABLE, check_format};
 use crate::config::Secret;
-use crate::postgres::{Error, Pool, Reply, Statement};
+use crate::postgres::{Error, KEEP_NEW_TABLES_PRIVATE, Pool, Reply, Statement};
 use crate::tls::Trust;
 
 const POOL_SIZE: u32 = 2;
@@ -73,8 +73,7 @@ impl JournalDatabase for PostgresJournal {
                  perform pg_advisory_xact_lock(hashtext('wasm-iterate tables'));
                  {TABLE};
                  create table if not exists wasm_iterate_journal_format as select {FORMAT_VERSION} as version;
-                 alter table wasm_iterate_journal enable row level security;
-                 alter table wasm_iterate_journal_format enable row level security;
+                 {KEEP_NEW_TABLES_PRIVATE}
              end $$"
         );
         self.run_in_time(Statement::new(&create, [])).await?;

@@ -1,156 +1,124 @@
-//! Reaching a server and logging in.
+//! Reaching one server, with or without TLS.
 
-use std::future::{Ready, ready};
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{Context, bail, ensure};
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Empty, ReadBuf, empty};
+use rustls::pki_types::ServerName;
+use socket2::SockRef;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
-use tokio_postgres::CancelToken;
-use tokio_postgres::config::{self, Host, SslNegotiation};
-use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::target::{SslMode, Target};
+use super::login::{CancelKey, Login, Socket};
+use super::target::{Host, SslMode, Target};
 use crate::threads::ThreadShare;
 
-pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for T {}
-
-/// One server of a URL.
+/// One address of a target. It is looked up once, so that a cancel goes where its session is.
 #[derive(Clone)]
 pub struct Server {
+    pub target: Arc<Target>,
     host: Host,
-    port: u16,
-    ssl_mode: SslMode,
-    tls: MakeRustlsConnect,
-    threads: ThreadShare,
+    pub address: Address,
 }
 
-pub struct Login {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(String),
+}
+
+pub struct Link {
     pub socket: Box<dyn Socket>,
-    pub cancel: CancelToken,
-    pub iso_dates: bool,
-    /// From version 14 on, a server says unasked whether it takes writes.
-    pub says_writable: bool,
+    pub input: BytesMut,
+    pub key: CancelKey,
+    is_encrypted: bool,
 }
 
 impl Server {
-    pub fn all_of(target: &Target, threads: &ThreadShare) -> Result<Vec<Self>, rustls::Error> {
-        let tls = MakeRustlsConnect::new(super::verify::client_config(target)?);
-        let ports = target.config.get_ports();
-        let server = |(index, host): (usize, &Host)| Self {
-            host: host.clone(),
-            port: ports.get(index).or(ports.first()).copied().unwrap_or(5432),
-            ssl_mode: target.ssl_mode,
-            tls: tls.clone(),
-            threads: threads.clone(),
+    pub async fn all_of(target: &Arc<Target>, host: &Host, threads: &ThreadShare) -> std::io::Result<Vec<Self>> {
+        let socket = |folder: &str| vec![Address::Unix(format!("{folder}/.s.PGSQL.{}", host.port))];
+        let mut addresses = match (host.address, host.name.strip_prefix('@')) {
+            (Some(address), _) => vec![Address::Tcp((address, host.port).into())],
+            (None, Some(abstract_name)) => socket(&format!("\0{abstract_name}")),
+            (None, None) if host.name.starts_with('/') => socket(&host.name),
+            (None, None) => threads.look_up(&host.name, host.port).await?.into_iter().map(Address::Tcp).collect(),
         };
-        Ok(target.config.get_hosts().iter().enumerate().map(server).collect())
+        if target.is_shuffled {
+            fastrand::shuffle(&mut addresses);
+        }
+        Ok(addresses.into_iter().map(|address| Self { target: target.clone(), host: host.clone(), address }).collect())
     }
 
-    pub async fn log_in(&self, target: &Target, application_name: &str) -> anyhow::Result<Login> {
-        let (mut socket, binding) = self.open().await?;
-        let mut config = target.config.clone();
-        // The driver takes the socket for one that it has secured itself, and only borrows it.
-        config
-            .application_name(application_name)
-            .ssl_mode(config::SslMode::Require)
-            .ssl_negotiation(SslNegotiation::Direct);
-        let (client, connection) = config.connect_raw(empty(), Lent::new(&mut socket, binding)).await?;
-        let iso_dates = connection.parameter("DateStyle").is_some_and(|style| style.starts_with("ISO"));
-        let is_off = |name| connection.parameter(name) == Some("off");
-        let says_writable = is_off("in_hot_standby") && is_off("default_transaction_read_only");
-        drop(connection);
-        Ok(Login { socket, cancel: client.cancel_token(), iso_dates, says_writable })
+    /// Under `allow` and `prefer`, a server that refuses the first kind of connection is offered the other.
+    pub async fn log_in(&self, application_name: &str) -> anyhow::Result<Link> {
+        let (mode, mut is_encrypted) = (self.target.tls.mode, self.target.tls.mode >= SslMode::Prefer);
+        let refusal = match self.attempt(&mut is_encrypted, application_name).await {
+            Err(error) if !super::outage::is_away(&error) && matches!(self.address, Address::Tcp(_)) => error,
+            outcome => return outcome,
+        };
+        match (mode, is_encrypted) {
+            (SslMode::Allow, false) | (SslMode::Prefer, true) => {
+                self.attempt(&mut !is_encrypted, application_name).await.map_err(|_| refusal)
+            }
+            _ => Err(refusal),
+        }
     }
 
     /// Asks the server to cancel a session's statement, and waits until it has taken that in.
-    pub async fn cancel(&self, token: &CancelToken) -> anyhow::Result<()> {
-        let (mut socket, _) = self.open().await?;
-        token.cancel_query_raw(empty(), Lent::new(&mut socket, None)).await?;
+    pub async fn cancel(&self, link: &Link) -> anyhow::Result<()> {
+        let (mut socket, _) = self.open(&mut link.is_encrypted.clone()).await?;
+        let mut request = BytesMut::new();
+        frontend::cancel_request(link.key.process, link.key.secret, &mut request);
+        socket.write_all(&request).await?;
+        socket.flush().await?;
+        // PgBouncer drops a request whose sender hangs up before it has been passed on.
         socket.read_u8().await.ok();
         Ok(())
     }
 
-    async fn open(&self) -> anyhow::Result<(Box<dyn Socket>, Option<ChannelBinding>)> {
-        let name = match &self.host {
-            Host::Unix(folder) => {
-                return Ok((
-                    Box::new(UnixStream::connect(folder.join(format!(".s.PGSQL.{}", self.port))).await?),
-                    None,
-                ));
-            }
-            Host::Tcp(name) => name,
+    async fn attempt(&self, is_encrypted: &mut bool, application_name: &str) -> anyhow::Result<Link> {
+        let (socket, end_point) = self.open(is_encrypted).await?;
+        let mut login = Login { socket, end_point, target: &self.target, host: &self.host, input: BytesMut::new() };
+        let key = login.run(application_name).await?;
+        Ok(Link { socket: login.socket, input: login.input, key, is_encrypted: *is_encrypted })
+    }
+
+    /// Gives a socket and the hash of its certificate. It clears `is_encrypted` if the server has no TLS and need not.
+    async fn open(&self, is_encrypted: &mut bool) -> anyhow::Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
+        let (address, tls) = match &self.address {
+            Address::Unix(path) => return Ok((Box::new(UnixStream::connect(path).await?), None)),
+            Address::Tcp(address) => (address, &self.target.tls),
         };
-        let mut socket = TcpStream::connect(&self.threads.look_up(name, self.port).await?[..]).await?;
+        let mut socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
-        if self.ssl_mode != SslMode::Disable {
+        SockRef::from(&socket).set_tcp_user_timeout(self.target.tcp_user_timeout)?;
+        self.target.keepalive.iter().try_for_each(|keepalive| SockRef::from(&socket).set_tcp_keepalive(keepalive))?;
+        if *is_encrypted && !tls.is_direct {
             let mut request = BytesMut::new();
             frontend::ssl_request(&mut request);
             socket.write_all(&request).await?;
-            if socket.read_u8().await? == b'S' {
-                let secured =
-                    MakeTlsConnect::<TcpStream>::make_tls_connect(&mut self.tls.clone(), name)?.connect(socket).await?;
-                let binding = secured.channel_binding();
-                return Ok((Box::new(secured), Some(binding)));
-            }
-            if self.ssl_mode >= SslMode::Require {
-                bail!("the server does not offer TLS, which the URL's sslmode requires");
+            match socket.read_u8().await? {
+                b'S' => {}
+                b'N' if tls.mode < SslMode::Require => *is_encrypted = false,
+                b'N' => bail!("the server does not offer TLS, which sslmode requires"),
+                // What it says before TLS cannot be trusted, so it is not shown.
+                b'E' => return Err(std::io::Error::other("the server turned the connection away").into()),
+                _ => bail!("the answer is not from Postgres; check the port"),
             }
         }
-        Ok((Box::new(socket), None))
-    }
-}
-
-struct Lent<'a> {
-    socket: &'a mut Box<dyn Socket>,
-    binding: parking_lot::Mutex<Option<ChannelBinding>>,
-}
-
-impl<'a> Lent<'a> {
-    fn new(socket: &'a mut Box<dyn Socket>, binding: Option<ChannelBinding>) -> Self {
-        Self { socket, binding: binding.into() }
-    }
-}
-
-impl TlsConnect<Empty> for Lent<'_> {
-    type Stream = Self;
-    type Error = io::Error;
-    type Future = Ready<io::Result<Self>>;
-
-    fn connect(self, _: Empty) -> Self::Future {
-        ready(Ok(self))
-    }
-}
-
-impl TlsStream for Lent<'_> {
-    fn channel_binding(&self) -> ChannelBinding {
-        self.binding.lock().take().unwrap_or_else(ChannelBinding::none)
-    }
-}
-
-impl AsyncRead for Lent<'_> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Lent<'_> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
-    }
-
-    /// PgBouncer drops a cancel request whose sender hangs up before it has been passed on.
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+        if !*is_encrypted {
+            return Ok((Box::new(socket), None));
+        }
+        let name = match ServerName::try_from(self.host.name.clone()) {
+            Err(_) if tls.mode < SslMode::VerifyFull => address.ip().into(),
+            name => name.context("sslmode=verify-full needs a host name to check")?,
+        };
+        let secured = tokio_rustls::TlsConnector::from(tls.config.clone()).connect(name, socket).await?;
+        let session = secured.get_ref().1;
+        ensure!(!tls.is_direct || session.alpn_protocol().is_some(), "the server does not take sslnegotiation=direct");
+        let end_point = session.peer_certificates().and_then(|chain| super::verify::end_point(chain.first()?));
+        Ok((Box::new(secured), end_point))
     }
 }

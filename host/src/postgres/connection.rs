@@ -6,30 +6,31 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
 use futures_util::FutureExt;
-use postgres_protocol::message::backend::{DataRowBody, ErrorResponseBody, Header, Message};
+use postgres_protocol::message::backend::{DataRowBody, Header, Message};
 use postgres_protocol::message::frontend;
-use postgres_protocol::{IsNull, Oid};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio_postgres::config::TargetSessionAttrs;
 
-use super::connect::{Login, Server};
-use super::outage::{self, ReachedDatabase, WrongRole};
-use super::{Error, HeldBytes, ServerError, Target};
-use crate::text::shorten;
+use super::connect::{Link, Server};
+use super::orphans::Session;
+use super::outage::{self, ReachedDatabase};
+use super::statement::{CELL_OVERHEAD, Column, MAX_RESULT_BYTES, Reply, Statement};
+use super::types::UserTypes;
+use super::{Error, HeldBytes, ServerError};
 
-pub const MAX_RESULT_BYTES: usize = 32 << 20;
-/// What a cell is taken to cost beside its text, so that a flood of NULLs is capped too.
-pub const CELL_OVERHEAD: usize = 32;
 const READ_BYTES: usize = 16 * 1024;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 const CANCEL_AGAIN: Duration = Duration::from_millis(100);
 
 pub struct Connection {
     server: Server,
-    login: Login,
-    database: Arc<ReachedDatabase>,
-    input: BytesMut,
+    link: Link,
+    pub(super) database: Arc<ReachedDatabase>,
+    /// Behind a pooler, what makes the session's settings right for the length of a transaction.
+    pub(super) prelude: Option<String>,
+    pub(super) session: Option<Session>,
+    user_types: UserTypes,
+    /// The server has refused a write, having taken them before.
+    has_turned_read_only: bool,
     /// A statement has been sent, and its reply not read to the end.
     busy: bool,
     /// Nothing at all has come since it was sent.
@@ -39,109 +40,41 @@ pub struct Connection {
     asked_for_read_only: bool,
 }
 
-pub struct Statement {
-    pub sql: String,
-    pub params: Vec<Param>,
-    pub keep_rows: bool,
-    /// What it takes of an allowance, which its result then draws on too.
-    pub held: HeldBytes,
-}
-
-/// A parameter in text form. Type 0 leaves the type to the server.
-pub struct Param {
-    pub type_oid: Oid,
-    pub text: Option<String>,
-}
-
-#[derive(Default)]
-pub struct Reply {
-    pub columns: Vec<Column>,
-    /// Cells in text form.
-    pub rows: Vec<Vec<Option<Bytes>>>,
-    /// Such as `UPDATE 3`.
-    pub tag: String,
-    /// Rows affected or returned.
-    pub count: u64,
-    pub held: HeldBytes,
-}
-
-pub struct Column {
-    pub name: String,
-    pub type_oid: Oid,
-}
-
-impl Reply {
-    /// A cell that is there, and is not NULL.
-    pub fn text(&self, row: usize, column: usize) -> Option<&str> {
-        str::from_utf8(self.rows.get(row)?.get(column)?.as_ref()?).ok()
-    }
-}
-
-impl Statement {
-    pub fn new(sql: &str, params: impl IntoIterator<Item = String>) -> Self {
-        Self {
-            sql: sql.to_owned(),
-            params: params.into_iter().map(|text| Param { type_oid: 0, text: Some(text) }).collect(),
-            keep_rows: true,
-            held: HeldBytes::default(),
-        }
-    }
-
-    /// About how much memory it takes.
-    pub fn size(&self) -> usize {
-        let params = self.params.iter().map(|param| CELL_OVERHEAD + param.text.as_ref().map_or(0, String::len));
-        self.sql.len() + params.sum::<usize>()
-    }
-
-    fn mentions_read_only(&self) -> bool {
-        let sql = self.sql.to_ascii_lowercase();
-        sql.contains("read only") || sql.contains("read_only")
-    }
-
-    fn encode(&self) -> Result<BytesMut, Error> {
-        let mut out = BytesMut::new();
-        let invalid = || Error::Invalid("the statement holds a NUL character, or has too many parameters".into());
-        let write = |param: &Param, out: &mut BytesMut| {
-            out.extend_from_slice(param.text.as_deref().unwrap_or_default().as_bytes());
-            Ok(if param.text.is_some() { IsNull::No } else { IsNull::Yes })
-        };
-        frontend::parse("", &self.sql, self.params.iter().map(|param| param.type_oid), &mut out)
-            .map_err(|_| invalid())?;
-        frontend::bind("", "", [], &self.params, write, [], &mut out).map_err(|_| invalid())?;
-        frontend::describe(b'P', "", &mut out)?;
-        frontend::execute("", 0, &mut out)?;
-        frontend::sync(&mut out);
-        Ok(out)
-    }
-}
-
 impl Connection {
-    /// Connects to the first of the target's servers that will do.
-    pub async fn open(target: &Target, servers: Vec<Server>, application_name: &str) -> Result<Self, Error> {
-        let patience = target.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        let (mut problem, mut are_all_away) = (String::new(), true);
-        for server in servers {
-            match tokio::time::timeout(patience, Self::open_at(server, target, application_name)).await {
-                Ok(Ok(connection)) => return Ok(connection),
-                // A server that refuses this client says more than one that is away.
-                _ if !are_all_away => {}
-                Ok(Err(error)) => {
-                    are_all_away = outage::is_away(&error);
-                    problem = format!("{error:#}");
-                }
-                Err(_) => problem = "the server did not answer in time".into(),
-            }
+    pub(super) fn new(server: Server, link: Link) -> Self {
+        Self {
+            database: ReachedDatabase::note(&server.target),
+            server,
+            link,
+            prelude: None,
+            session: None,
+            user_types: UserTypes::default(),
+            has_turned_read_only: false,
+            busy: false,
+            is_unanswered: false,
+            in_transaction: false,
+            asked_for_read_only: false,
         }
-        let is_outage = are_all_away && ReachedDatabase::includes(target);
-        Err(Error::Unavailable { why: format!("cannot connect to Postgres: {problem}"), is_outage })
     }
 
-    /// Runs one statement. If the future is dropped, the connection is fit only for [`Self::close`].
+    /// Runs one statement. If the future is dropped, the connection is fit only for [`Self::abandon`].
     pub async fn run(&mut self, statement: &Statement) -> Result<Reply, Error> {
-        let request = statement.encode()?;
+        let mut reply = self.exchange(statement).await?;
+        if statement.keep_rows {
+            if let Some(question) = self.user_types.question(&reply) {
+                let answer = Box::pin(self.exchange(&question)).await?;
+                self.user_types.learn(&answer);
+            }
+            self.user_types.translate(&mut reply);
+        }
+        Ok(reply)
+    }
+
+    async fn exchange(&mut self, statement: &Statement) -> Result<Reply, Error> {
+        let request = statement.encode(self.prelude.as_deref().filter(|_| statement.is_query()))?;
         self.busy = true;
-        self.login.socket.write_all(&request).await?;
-        self.login.socket.flush().await?;
+        self.link.socket.write_all(&request).await?;
+        self.link.socket.flush().await?;
         self.is_unanswered = true;
         let mut reply = Reply { held: statement.held.another(), ..Reply::default() };
         let (mut failure, mut size) = (None::<Box<ServerError>>, 0);
@@ -186,15 +119,15 @@ impl Connection {
                         _ => {}
                     }
                 }
-                Message::ErrorResponse(body) => failure = Some(server_error(&body)?),
+                Message::ErrorResponse(body) => failure = Some(ServerError::parse(&body)?),
                 Message::CopyInResponse(_) | Message::CopyOutResponse(_) => {
                     return Err(Error::Invalid("COPY to or from the client is not supported".into()));
                 }
                 Message::ReadyForQuery(body) => {
                     self.busy = false;
                     self.in_transaction = body.status() != b'I';
-                    if self.input.capacity() > 4 * READ_BYTES || size > 4 * READ_BYTES {
-                        self.input = BytesMut::from(&self.input[..]);
+                    if self.link.input.capacity() > 4 * READ_BYTES || size > 4 * READ_BYTES {
+                        self.link.input = BytesMut::from(&self.link.input[..]);
                     }
                     reply.held.shrink_to(size);
                     return failure.map_or(Ok(reply), |said| Err(self.blame(said)));
@@ -217,25 +150,29 @@ impl Connection {
         self.busy
     }
 
+    pub fn has_turned_read_only(&self) -> bool {
+        self.has_turned_read_only
+    }
+
     pub fn in_transaction(&self) -> bool {
         self.in_transaction
     }
 
     /// Whether the server has said nothing since the last statement. It speaks before it hangs up.
     pub fn is_quiet(&mut self) -> bool {
-        self.input.is_empty() && tokio::task::unconstrained(self.login.socket.read_u8()).now_or_never().is_none()
+        self.link.input.is_empty() && tokio::task::unconstrained(self.link.socket.read_u8()).now_or_never().is_none()
     }
 
     /// Cancels the statement in progress, if any. The server rolls back when the socket closes.
-    pub async fn close(mut self) -> Result<(), Error> {
+    pub async fn abandon(&mut self) -> Result<(), Error> {
         let farewell = async {
             if self.busy {
                 return self.cancel().await;
             }
             let mut terminate = BytesMut::new();
             frontend::terminate(&mut terminate);
-            self.login.socket.write_all(&terminate).await?;
-            Ok(self.login.socket.flush().await?)
+            self.link.socket.write_all(&terminate).await?;
+            Ok(self.link.socket.flush().await?)
         };
         let problem = match tokio::time::timeout(CANCEL_TIMEOUT, farewell).await {
             Ok(Err(error)) if self.busy && outage::is_away(&error) => format!("{error:#}"),
@@ -248,70 +185,55 @@ impl Connection {
         })
     }
 
+    /// Closes the socket, and gives the server if that does not soon close its own end, and so may keep the session.
+    pub(super) async fn hang_up(mut self) -> Option<Server> {
+        let session = self.session.take()?;
+        let closed = async {
+            self.link.socket.shutdown().await?;
+            tokio::io::copy(&mut self.link.socket, &mut tokio::io::sink()).await
+        };
+        if let Ok(Ok(_)) = tokio::time::timeout(CANCEL_TIMEOUT, closed).await {
+            session.has_ended();
+            return None;
+        }
+        Some(self.server)
+    }
+
     /// A request to cancel is lost if it overtakes its statement, or if a pooler has no server to pass it to.
     async fn cancel(&mut self) -> anyhow::Result<()> {
         loop {
-            self.server.cancel(&self.login.cancel).await?;
-            if !self.is_unanswered || tokio::time::timeout(CANCEL_AGAIN, self.login.socket.read_u8()).await.is_ok() {
+            self.server.cancel(&self.link).await?;
+            if !self.is_unanswered || tokio::time::timeout(CANCEL_AGAIN, self.link.socket.read_u8()).await.is_ok() {
                 return Ok(());
             }
         }
     }
 
-    fn blame(&self, mut said: Box<ServerError>) -> Error {
+    fn blame(&mut self, mut said: Box<ServerError>) -> Error {
         said.is_outage = match said.code.as_str() {
             "53100" => true,
             "25006" => self.database.was_writable() && !self.asked_for_read_only,
             _ => false,
         };
+        self.has_turned_read_only |= said.is_outage && said.code == "25006";
         Error::Server(said)
-    }
-
-    async fn open_at(server: Server, target: &Target, application_name: &str) -> anyhow::Result<Self> {
-        let (login, database) = (server.log_in(target, application_name).await?, ReachedDatabase::note(target));
-        if login.says_writable {
-            database.note_writable();
-        }
-        let mut connection = Self {
-            server,
-            login,
-            database,
-            input: BytesMut::new(),
-            busy: false,
-            is_unanswered: false,
-            in_transaction: false,
-            asked_for_read_only: false,
-        };
-        if !connection.login.iso_dates {
-            connection.run(&Statement::new("set datestyle = 'ISO'", [])).await?;
-        }
-        let wanted = target.config.get_target_session_attrs();
-        if wanted != TargetSessionAttrs::Any {
-            let read_only = connection
-                .run(&Statement::new("select where current_setting('transaction_read_only')::bool", []))
-                .await?
-                .count
-                > 0;
-            anyhow::ensure!(read_only == (wanted == TargetSessionAttrs::ReadOnly), WrongRole);
-        }
-        Ok(connection)
     }
 
     /// Reads a message, for which `held` must first grow beyond the `kept` bytes of rows.
     async fn receive(&mut self, held: &mut HeldBytes, kept: usize) -> Result<Message, Error> {
         loop {
-            let length = Header::parse(&self.input)?.map_or(0, |header| header.len() as usize);
+            let length = Header::parse(&self.link.input)?.map_or(0, |header| header.len() as usize);
             if length > MAX_RESULT_BYTES {
                 return Err(Error::result_too_large());
             }
             held.grow_to(kept + length)?;
-            if let Some(message) = Message::parse(&mut self.input)? {
+            if let Some(message) = Message::parse(&mut self.link.input)? {
                 return Ok(message);
             }
-            if self.input.capacity() - self.input.len() < READ_BYTES / 4 && length <= READ_BYTES {
-                self.input.reserve(READ_BYTES);
+            if self.link.input.capacity() - self.link.input.len() < READ_BYTES / 4 && length <= READ_BYTES {
+                self.link.input.reserve(READ_BYTES);
             }
-            if self.login.socket.read_buf(&mut self.input).await? == 0 {
+            if self.link.socket.read_buf(&mut self.link.input).await? == 0 {
                 return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into());
             }
             self.is_unanswered = false;
@@ -321,21 +243,4 @@ impl Connection {
 
 fn cells(row: &DataRowBody) -> std::io::Result<Vec<Option<Bytes>>> {
     row.ranges().map(|range| Ok(range.map(|range| row.buffer_bytes().slice(range)))).collect()
-}
-
-fn server_error(body: &ErrorResponseBody) -> std::io::Result<Box<ServerError>> {
-    let mut error = Box::<ServerError>::default();
-    let mut fields = body.fields();
-    while let Some(field) = fields.next()? {
-        let value = shorten(String::from_utf8_lossy(field.value_bytes()).into_owned());
-        match field.type_() {
-            b'C' => error.code = value,
-            b'M' => error.message = value,
-            b'D' => error.detail = Some(value),
-            b'H' => error.hint = Some(value),
-            b'n' => error.constraint = Some(value),
-            _ => {}
-        }
-    }
-    Ok(error)
 }

@@ -1,5 +1,10 @@
 //! Why a statement did not succeed.
 
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::message::backend::ErrorResponseBody;
+
+use crate::text::shorten;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{} (SQLSTATE {})", .0.message, .0.code)]
@@ -22,6 +27,25 @@ pub struct ServerError {
     pub hint: Option<String>,
     pub constraint: Option<String>,
     pub is_outage: bool,
+}
+
+impl ServerError {
+    pub(super) fn parse(body: &ErrorResponseBody) -> std::io::Result<Box<Self>> {
+        let mut error = Box::<Self>::default();
+        let mut fields = body.fields();
+        while let Some(field) = fields.next()? {
+            let value = shorten(String::from_utf8_lossy(field.value_bytes()).into_owned());
+            match field.type_() {
+                b'C' => error.code = value,
+                b'M' => error.message = value,
+                b'D' => error.detail = Some(value),
+                b'H' => error.hint = Some(value),
+                b'n' => error.constraint = Some(value),
+                _ => {}
+            }
+        }
+        Ok(error)
+    }
 }
 
 impl Error {

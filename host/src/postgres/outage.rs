@@ -43,8 +43,9 @@ impl ReachedDatabase {
     }
 }
 
-fn identity(Target { config, .. }: &Target) -> String {
-    format!("{:?}", (config.get_hosts(), config.get_ports(), config.get_dbname().or(config.get_user())))
+fn identity(target: &Target) -> String {
+    let hosts: Vec<_> = target.hosts.iter().map(|host| (&host.name, host.address, host.port)).collect();
+    format!("{:?}", (hosts, &target.dbname))
 }
 
 /// Whether a server that ends or refuses a session with this error is away, and not refusing this client.
@@ -61,9 +62,8 @@ pub fn ends_session_for_all(code: &str, message: &str) -> bool {
 /// Whether an attempt to connect failed because the server is away.
 pub fn is_away(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| {
-        if let Some(error) = cause.downcast_ref::<tokio_postgres::Error>() {
-            let ends = |said: &tokio_postgres::error::DbError| ends_session_for_all(said.code().code(), said.message());
-            return error.is_closed() || error.as_db_error().is_some_and(ends);
+        if let Some(super::Error::Server(said)) = cause.downcast_ref() {
+            return ends_session_for_all(&said.code, &said.message);
         }
         if let Some(error) = cause.downcast_ref::<io::Error>() {
             // These are how TLS and the protocol refuse, and how a socket's permissions do.

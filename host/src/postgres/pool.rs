@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::connect::Server;
 use super::outage::ReachedDatabase;
+use super::session::{self, Purpose};
 use super::{Connection, Error, Reply, Statement, Target};
 use crate::clock::Moment;
 use crate::config::Secret;
@@ -24,7 +24,7 @@ const SILENCE: Duration = Duration::from_millis(250);
 pub struct Pool {
     url: Secret,
     trust: Trust,
-    application_name: String,
+    purpose: Purpose,
     permits: Arc<Semaphore>,
     threads: ThreadShare,
     idle: Mutex<Idle>,
@@ -52,11 +52,11 @@ pub struct Pooled {
 
 impl Pool {
     /// Connects only when first asked.
-    pub fn new(url: Secret, trust: Trust, application_name: String, size: u32, threads: ThreadShare) -> Arc<Self> {
+    pub fn new(url: Secret, trust: Trust, purpose: Purpose, size: u32, threads: ThreadShare) -> Arc<Self> {
         Arc::new(Self {
             url,
             trust,
-            application_name,
+            purpose,
             permits: Arc::new(Semaphore::new(size as usize)),
             threads,
             idle: Mutex::default(),
@@ -97,17 +97,13 @@ impl Pool {
     }
 
     async fn open(&self, url: Arc<str>) -> Result<Connection, Error> {
-        let (trust, threads) = (self.trust.clone(), self.threads.clone());
-        // Certificates are read from files.
-        let resolve = self.threads.run(move || {
-            let target = Target::parse(&url, &trust)?;
-            anyhow::Ok((Server::all_of(&target, &threads)?, target))
-        });
-        let (servers, target) = resolve.await.map_err(unusable)?.map_err(unusable)?;
+        let trust = self.trust.clone();
+        let target = self.threads.run(move || Target::parse(&url, &trust).map(Arc::new));
+        let target = target.await.map_err(unusable)?.map_err(unusable)?;
         if ReachedDatabase::includes(&target) {
             self.unanswered_since.lock().get_or_insert_with(Moment::now);
         }
-        let opened = Connection::open(&target, servers, &self.application_name).await;
+        let opened = session::open(&target, &self.purpose, &self.threads).await;
         if !opened.as_ref().is_err_and(|error| error.outage().is_some()) {
             *self.unanswered_since.lock() = None;
         }
@@ -137,9 +133,15 @@ impl Pool {
 
 impl Pooled {
     /// Returns a clean connection to the pool. Any other is closed, after its statement is cancelled, which can fail.
-    pub async fn finish(self) -> Result<(), Error> {
+    pub async fn finish(mut self) -> Result<(), Error> {
+        if self.connection.has_turned_read_only() {
+            // New connections may reach the server that has taken over.
+            self.pool.retire_all();
+        }
         if self.connection.is_busy() || self.connection.in_transaction() {
-            return Box::pin(self.connection.close()).await;
+            let abandoned = Box::pin(self.connection.abandon()).await;
+            tokio::spawn(session::see_ended(self.connection));
+            return abandoned;
         }
         let mut idle = self.pool.idle.lock();
         if idle.generation != self.generation {

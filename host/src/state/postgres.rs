@@ -22,6 +22,14 @@ const FIRST_CHANGED: &str = "select seen.key from unnest($3::text[], $4::text[])
     left join wasm_iterate_state as stored on (namespace, loop, stored.key) = ($1, $2, decode(seen.key, 'hex'))
     where encode(sha256(stored.value), 'hex') is distinct from seen.hash limit 1";
 
+/// What shuts everyone, and Supabase's anonymous roles, out of tables that were made open to them.
+const EXPOSED: &str =
+    "select distinct format('revoke all on %s from %s', class.oid::regclass, coalesce(rolname, 'public'))
+    from pg_class as class cross join aclexplode(relacl) left join pg_roles on pg_roles.oid = grantee
+    where class.oid in (to_regclass('wasm_iterate_state'), to_regclass('wasm_iterate_format'))
+        and pg_has_role(relowner, 'usage') and grantee <> relowner
+        and (grantee = 0 or rolname in ('anon', 'authenticated'))";
+
 #[derive(Clone)]
 pub struct Postgres {
     pool: Arc<Pool>,
@@ -42,7 +50,7 @@ impl Postgres {
     pub fn new(url: Secret, namespace: &str) -> anyhow::Result<Self> {
         let target =
             Target::parse(&url.reveal(), &Trust::default()).context("state-store must be `local` or a Postgres URL")?;
-        let database = target.config.get_dbname().or(target.config.get_user()).unwrap_or_default();
+        let database = target.dbname;
         Ok(Self {
             location: format!("the table wasm_iterate_state of the Postgres database {database}"),
             pool: Pool::new(url, Trust::default(), "wasm-iterate state".into(), POOL_SIZE, Default::default()),
@@ -91,10 +99,6 @@ impl Postgres {
     }
 
     fn unavailable(&self, cause: &postgres::Error) -> Error {
-        if matches!(cause, postgres::Error::Server(error) if error.is_outage) {
-            // New connections may reach a server that takes writes.
-            self.pool.retire_all();
-        }
         Error::Unavailable(format!("cannot use the state in {} (state-store): {cause}", self.location))
     }
 
@@ -253,7 +257,12 @@ async fn prepare(connection: &mut Connection) -> Result<u32, postgres::Error> {
              (namespace text, loop text, key bytea, value bytea not null, primary key (namespace, loop, key))")
         .await?;
         run(&format!("create table if not exists wasm_iterate_format as select {FORMAT_VERSION} as version")).await?;
+        run(&format!("do $$ {} $$", postgres::KEEP_NEW_TABLES_PRIVATE)).await?;
         run("commit").await?;
+    }
+    let exposed = run(EXPOSED).await?;
+    for revoke in (0..exposed.rows.len()).filter_map(|row| exposed.text(row, 0)) {
+        run(revoke).await?;
     }
     let reply = run("select max(version) from wasm_iterate_format").await?;
     Ok(reply.text(0, 0).and_then(|text| text.parse().ok()).unwrap_or(FORMAT_VERSION))

@@ -1,8 +1,8 @@
 //! Results, from Postgres's text form to a plugin's values. What has no value of its own stays text.
 
-use jiff::Timestamp;
-use tokio_postgres::types::{Kind, Type};
+use postgres_types::{Kind, Type};
 
+use super::timestamp;
 use super::wit::{Rows, Scalar, Value};
 use crate::postgres::{CELL_OVERHEAD, Error, MAX_RESULT_BYTES, Reply};
 
@@ -41,20 +41,12 @@ fn scalar(text: &str, of_type: &Type) -> Scalar {
         Type::NUMERIC => Some(Scalar::Numeric(text.into())),
         Type::BYTEA => text.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok()).map(Scalar::Bytes),
         Type::UUID => Some(Scalar::Uuid(text.into())),
-        Type::TIMESTAMPTZ => micros(text, "").map(Scalar::Timestamptz),
-        Type::TIMESTAMP => micros(text, "Z").map(Scalar::Timestamp),
+        Type::TIMESTAMPTZ => timestamp::parse(text, "").map(Scalar::Timestamptz),
+        Type::TIMESTAMP => timestamp::parse(text, "Z").map(Scalar::Timestamp),
         Type::JSON | Type::JSONB => Some(Scalar::Json(text.into())),
         _ => None,
     };
     typed.unwrap_or_else(|| Scalar::Text(text.into()))
-}
-
-fn micros(text: &str, zone: &str) -> Option<i64> {
-    match text {
-        "infinity" => Some(i64::MAX),
-        "-infinity" => Some(i64::MIN),
-        _ => format!("{text}{zone}").parse().ok().map(Timestamp::as_microsecond),
-    }
 }
 
 /// The first `most` items of an array of one dimension.
@@ -100,7 +92,7 @@ mod tests {
         #[test]
         fn an_encoded_array_reads_back(items in prop::collection::vec(prop::option::of(r#"NULL|[a\\",{} é=\[]{0,6}"#), 0..6)) {
             let scalars = items.iter().map(|item| item.clone().map(Scalar::Text)).collect();
-            let text = super::super::encode::array(scalars).unwrap();
+            let text = super::super::encode::array(scalars);
             prop_assert_eq!(array_items(&text, usize::MAX), Some(items));
         }
 

@@ -1,18 +1,18 @@
 //! A plugin's values as parameters, in Postgres's text form.
 
-use jiff::Timestamp;
-use tokio_postgres::types::Type;
+use postgres_types::Type;
 
+use super::timestamp;
 use super::wit::{Scalar, Value};
-use crate::postgres::{Error, Param};
+use crate::postgres::Param;
 
-pub fn param(value: Value) -> Result<Param, Error> {
+pub fn param(value: Value) -> Param {
     let (type_oid, text) = match value {
         Value::Null => (0, None),
-        Value::Scalar(scalar) => (type_of(&scalar).map_or(0, |known| known.oid()), Some(text(scalar)?)),
-        Value::Array(items) => (0, Some(array(items)?)),
+        Value::Scalar(scalar) => (type_of(&scalar).map_or(0, |known| known.oid()), Some(text(scalar))),
+        Value::Array(items) => (0, Some(array(items))),
     };
-    Ok(Param { type_oid, text })
+    Param { type_oid, text }
 }
 
 /// The type that a literal of this value would have.
@@ -32,26 +32,18 @@ fn type_of(scalar: &Scalar) -> Option<Type> {
     })
 }
 
-fn text(scalar: Scalar) -> Result<String, Error> {
-    Ok(match scalar {
+fn text(scalar: Scalar) -> String {
+    match scalar {
         Scalar::Boolean(value) => value.to_string(),
         Scalar::Integer(number) => number.to_string(),
         Scalar::Float(number) => format!("{number:?}"),
         Scalar::Numeric(text) | Scalar::Text(text) | Scalar::Uuid(text) | Scalar::Json(text) => text,
         Scalar::Bytes(bytes) => format!("\\x{}", hex::encode(bytes)),
-        Scalar::Timestamptz(i64::MAX) | Scalar::Timestamp(i64::MAX) => "infinity".into(),
-        Scalar::Timestamptz(i64::MIN) | Scalar::Timestamp(i64::MIN) => "-infinity".into(),
-        // Postgres ignores the Z where it wants no zone.
-        Scalar::Timestamptz(micros) | Scalar::Timestamp(micros) => Timestamp::from_microsecond(micros)
-            .map_err(|_| Error::Invalid("a timestamp is beyond the year 9999; pass it as text".into()))?
-            .to_string(),
-    })
+        Scalar::Timestamptz(micros) | Scalar::Timestamp(micros) => timestamp::format(micros),
+    }
 }
 
-pub fn array(items: Vec<Option<Scalar>>) -> Result<String, Error> {
-    let quote = |item: Option<Scalar>| match item {
-        None => Ok("NULL".to_owned()),
-        Some(scalar) => Ok(format!("\"{}\"", text(scalar)?.replace('\\', "\\\\").replace('"', "\\\""))),
-    };
-    Ok(format!("{{{}}}", items.into_iter().map(quote).collect::<Result<Vec<_>, Error>>()?.join(",")))
+pub fn array(items: Vec<Option<Scalar>>) -> String {
+    let quote = |scalar| format!("\"{}\"", text(scalar).replace('\\', "\\\\").replace('"', "\\\""));
+    format!("{{{}}}", items.into_iter().map(|item| item.map_or("NULL".into(), quote)).collect::<Vec<_>>().join(","))
 }

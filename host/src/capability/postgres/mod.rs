@@ -4,6 +4,7 @@ mod backend;
 pub mod decode;
 mod encode;
 mod statements;
+mod timestamp;
 
 use std::sync::Arc;
 
@@ -55,10 +56,21 @@ impl Capability for Postgres {
     fn grant(context: &GrantContext<'_>, _: Option<&Self::Grant>) -> Result<Self::Grant, crate::error::Error> {
         let GrantContext { settings, trust, threads, .. } = *context;
         let Some(url) = &settings.postgres else { return Ok(None) };
-        Target::parse(&url.reveal(), trust).map_err(|error| crate::error::Error::setting("postgres", error))?;
+        let refuse = |problem| crate::error::Error::setting("postgres", problem);
+        let target = Target::parse(&url.reveal(), trust).map_err(|error| refuse(format!("{error:#}")))?;
+        if target.application_name.is_some() && settings.db_connection_budget.is_some() {
+            let problem =
+                "db-connection-budget counts connections by a name of its own; remove application_name or PGAPPNAME";
+            return Err(refuse(problem.into()));
+        }
         let size = settings.postgres_pool_size.map_or(settings.lanes() + SPARE_CONNECTIONS, Into::into);
-        let name = postgres::application_name(&settings.name);
-        Ok(Some(Pool::new(url.clone(), trust.clone(), name, size, threads.clone())))
+        let purpose = postgres::Purpose {
+            application_name: postgres::application_name(&settings.name),
+            longest_transaction: Some(settings.max_iteration_time)
+                .filter(|limit| !limit.is_zero())
+                .map(|limit| limit.saturating_add(std::time::Duration::from_secs(5))),
+        };
+        Ok(Some(Pool::new(url.clone(), trust.clone(), purpose, size, threads.clone())))
     }
 
     fn denied_import(settings: &LoopSettings) -> Option<&'static str> {
@@ -119,11 +131,11 @@ impl HostTransaction for Access<'_, Postgres> {
     }
 
     fn commit(&mut self, this: Resource<Transaction>) -> Result<Resource<Pending>> {
-        self.start(Some(this), Ok(Statement::new("commit", [])), Some(TransactionEnd::Commit))
+        self.start(Some(this), Statement::new("commit", []), Some(TransactionEnd::Commit))
     }
 
     fn rollback(&mut self, this: Resource<Transaction>) -> Result<Resource<Pending>> {
-        self.start(Some(this), Ok(Statement::new("rollback", [])), Some(TransactionEnd::Rollback))
+        self.start(Some(this), Statement::new("rollback", []), Some(TransactionEnd::Rollback))
     }
 
     fn drop(&mut self, this: Resource<Transaction>) -> Result<()> {
@@ -162,17 +174,17 @@ impl Access<'_, Postgres> {
     fn start(
         &mut self,
         transaction: Option<Resource<Transaction>>,
-        statement: Result<Statement, Error>,
+        statement: Statement,
         ends: Option<TransactionEnd>,
     ) -> Result<Resource<Pending>> {
         let Some((statements, allowance)) = self.capability.statements() else {
             return Ok(self.table().push(Pending::Ready(Err(wit::Error::Denied)))?);
         };
-        let statement = statement.and_then(|statement| match ends {
-            None => Ok(Statement { held: allowance.hold(statement.size())?, ..statement }),
+        let statement = match ends {
+            None => allowance.hold(statement.size()).map(|held| Statement { held, ..statement }),
             // A transaction can be ended however much is held.
             Some(_) => Ok(statement),
-        });
+        };
         let pending = match statement {
             Err(error) => Pending::Ready(Err(error.into())),
             Ok(statement) => {
@@ -210,9 +222,8 @@ impl Pollable for Pending {
     }
 }
 
-fn statement(sql: String, params: Vec<Value>, keep_rows: bool) -> Result<Statement, Error> {
-    let params = params.into_iter().map(encode::param).collect::<Result<_, _>>()?;
-    Ok(Statement { sql, params, keep_rows, held: Default::default() })
+fn statement(sql: String, params: Vec<Value>, keep_rows: bool) -> Statement {
+    Statement { sql, params: params.into_iter().map(encode::param).collect(), keep_rows, held: Default::default() }
 }
 
 impl From<Error> for wit::Error {
