@@ -3,6 +3,7 @@
 mod admin;
 mod by_hand;
 mod compiling;
+mod connection_strings;
 mod enforcement;
 mod fleet;
 mod fleet_postgres;

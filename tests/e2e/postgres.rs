@@ -1,6 +1,6 @@
 //! The Postgres capability.
 
-use harness::{Authority, Invocation, Postgres, Scene, Signal};
+use harness::{Authority, Invocation, Postgres, Scene, Signal, Wire};
 
 use crate::support::scene;
 
@@ -170,7 +170,7 @@ fn tls_follows_sslmode() {
         (secure.url(), "sslmode=require&channel_binding=require".into(), "true"),
         (secure.url(), "sslmode=verify-full".into(), "UnknownIssuer"),
         (secure.url(), format!("sslmode=verify-full --ca-file {ca}"), "true"),
-        (by_address.clone(), format!("sslmode=verify-full&sslrootcert={ca}"), "not valid for name"),
+        (by_address.clone(), format!("sslmode=verify-full&sslrootcert={ca}"), "not for the host"),
         (by_address, format!("sslmode=verify-ca&sslrootcert={ca}"), "true"),
         (plain.url(), "sslmode=require".into(), "does not offer TLS"),
         (plain.url().replace("hunter2", "hunter2x"), String::new(), "password authentication failed"),
@@ -201,4 +201,106 @@ fn a_transaction_left_open_after_recovering_from_an_error_fails_the_iteration() 
     client(&scene(), &postgres.url(), "--max-iterations 1", &["sql.drop savepoint a; select 1 / 0; rollback to a"])
         .exits(1)
         .mentions("left open");
+}
+
+#[test]
+fn no_setting_of_the_server_changes_a_value() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    postgres.connect().run(
+        "alter database postgres set extra_float_digits = -5; alter database postgres set bytea_output = escape;
+         alter database postgres set datestyle = 'SQL, DMY'; alter database postgres set intervalstyle = sql_standard;
+         alter role postgres set timezone = 'Africa/Monrovia'; alter role postgres set array_nulls = off;
+         alter role postgres set client_encoding = LATIN1; alter role postgres set standard_conforming_strings = off",
+    );
+    let bouncer = postgres.bouncer();
+    for url in [postgres.url(), bouncer.url.clone()] {
+        let flags = format!("--concurrency 3 --max-iterations 200 --max-failures 1 --state-store {url}");
+        let script = ["sql.random {i}", "state.bump n{i}", "state.delete n{i}", "@1 sql.execute vacuum pg_am"];
+        assert_eq!(client(&scene, &url, &flags, &script).exits(0).outcomes(), ["success"; 200]);
+    }
+    let shared = harness::output(scene.program("psql").args(["-XAtc", "show extra_float_digits", &bouncer.url]));
+    assert_eq!(shared.trim(), "-5", "nothing is left set on a pooler's sessions");
+}
+
+#[test]
+fn distant_times_and_arrays_of_enums_and_domains_arrive_as_what_they_are() {
+    let postgres = Postgres::start();
+    postgres.connect().run("create type mood as enum ('calm'); create domain id as int; create domain order_id as id");
+    let query = "sql.query select timestamptz '9999-12-31 00:00Z', timestamp '0001-01-01 BC', \
+                 '{calm,NULL}'::mood[], '{7}'::order_id[], 7::order_id, 'calm'::mood";
+    let expected = r#"Scalar(Timestamptz(253402214400000000)) Scalar(Timestamp(-62167219200000000)) Array([Some(Text("calm")), None]) Array([Some(Integer(7))]) Scalar(Integer(7)) Scalar(Text("calm"))"#;
+    assert_eq!(client(&scene(), &postgres.url(), "", &[query, query, "done"]).exits(0).output(), [expected; 2]);
+}
+
+#[test]
+fn a_session_that_the_network_cuts_off_in_silence_is_ended() {
+    for held in ["sql.hold lock table t", "sql.commit lock table t; insert into t values (1); select pg_sleep(3600)"] {
+        let (scene, postgres) = (scene(), Postgres::start());
+        let (sql, wire) = (postgres.connect(), Wire::to(postgres.port));
+        sql.run("create table t (n int)");
+        let locks = "select count(*) from pg_locks where relation = 't'::regclass and mode = 'AccessExclusiveLock'";
+        let _host = client(&scene, &postgres.url_through(&wire), "--watchdog 3s --wait-time 1h", &[held]).start();
+        sql.until(locks, "1");
+        wire.forget_connections();
+        sql.until(locks, "0");
+        assert_eq!(sql.run("select count(*) from t"), "0");
+    }
+}
+
+#[test]
+fn the_server_ends_the_transaction_of_a_host_that_has_frozen() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let (sql, bouncer) = (postgres.connect(), postgres.bouncer());
+    let _hosts = [postgres.url(), bouncer.url.clone()].map(|url| {
+        let mut host =
+            client(&scene, &url, "--max-iteration-time 3s", &["sql.hold select pg_advisory_xact_lock_shared(1)"])
+                .start();
+        host.says("holding");
+        host.signal(Signal::STOP);
+        host
+    });
+    sql.until("select count(*) from pg_locks where locktype = 'advisory'", "0");
+}
+
+#[test]
+fn when_the_first_server_turns_read_only_a_loop_moves_to_the_writer() {
+    let (scene, servers) = (scene(), [Postgres::start(), Postgres::start()]);
+    let [first, second] = servers.each_ref().map(Postgres::connect);
+    first.run("create table t (n int)");
+    second.run("create table t (n int)");
+    let url = format!(
+        "{}?host=localhost,localhost&port={},{}&target_session_attrs=read-write",
+        servers[0].url(),
+        servers[0].port,
+        servers[1].port
+    );
+    let mut host = client(&scene, &url, "--wait-time 20ms", &["sql.execute insert into t values (1)"]).start();
+    host.logs("iteration-success");
+    first.run("alter system set default_transaction_read_only = on");
+    first.run("select pg_reload_conf()");
+    second.until("select count(*) > 0 from t", "t");
+    assert!(host.drain().all("iteration-failure").len() <= 1);
+}
+
+#[test]
+fn the_hosts_tables_are_private_where_new_ones_are_granted_to_all() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let sql = postgres.connect();
+    sql.run(
+        "create role anon; create role reports; alter default privileges grant all on tables to anon, reports, public",
+    );
+    let open_to = |role| {
+        sql.run(&format!(
+            "select count(*) filter (where has_table_privilege('{role}', oid, 'select')) || ' of ' || count(*)
+             from pg_class where relname like 'wasm_iterate%' and relkind = 'r'"
+        ))
+    };
+    let run =
+        || scene.puppet(&format!("--state-store {} --limit 1", postgres.url()), &["state.bump n", "done"]).exits(0);
+    run();
+    assert_eq!([open_to("anon"), open_to("reports")], ["0 of 6"; 2]);
+
+    sql.run("grant select on wasm_iterate_state to anon, reports, public");
+    run();
+    assert_eq!([open_to("anon"), open_to("reports")], ["0 of 6", "1 of 6"]);
 }

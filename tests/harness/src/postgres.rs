@@ -84,6 +84,19 @@ impl Postgres {
         server.wait();
     }
 
+    /// Starts it again, with these files in its data folder and these options.
+    pub fn restart_with(&mut self, files: &[(&str, String)], options: &[&str]) {
+        self.stop();
+        files.iter().for_each(|(name, contents)| self.write(&format!("data/{name}"), contents));
+        self.options = options.iter().map(|option| (*option).to_owned()).collect();
+        self.resume();
+    }
+
+    /// A folder in which it may put a socket.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     /// A standby that follows this server until it is promoted.
     pub fn replica(&self) -> Self {
         let mut replica = Self::unstarted();

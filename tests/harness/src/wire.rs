@@ -17,6 +17,8 @@ enum Condition {
     Working,
     Silent,
     Resetting,
+    /// Connections that there were when it came to this are silent for good, at both ends.
+    Forgetful,
 }
 
 impl Wire {
@@ -40,6 +42,11 @@ impl Wire {
         self.condition.send_replace(Condition::Silent);
     }
 
+    /// Drops the packets of every connection that there is, and tells neither end. New ones work.
+    pub fn forget_connections(&self) {
+        self.condition.send_replace(Condition::Forgetful);
+    }
+
     /// Resets every connection, old or new.
     pub fn reset_all(&self) {
         self.condition.send_replace(Condition::Resetting);
@@ -52,16 +59,24 @@ impl Wire {
 }
 
 async fn carry(mut near: TcpStream, server_port: u16, mut conditions: watch::Receiver<Condition>) {
+    let at_first = *conditions.borrow();
+    let carries =
+        |condition: Condition| condition == Condition::Working || [at_first, condition] == [Condition::Forgetful; 2];
+    let mut far = None;
     let copy = async {
-        let mut far = TcpStream::connect(("127.0.0.1", server_port)).await?;
+        let far = far.insert(TcpStream::connect(("127.0.0.1", server_port)).await?);
         near.set_nodelay(true).and(far.set_nodelay(true))?;
-        tokio::io::copy_bidirectional(&mut near, &mut far).await
+        tokio::io::copy_bidirectional(&mut near, far).await
     };
     tokio::select! {
         biased;
-        _ = conditions.wait_for(|condition| *condition != Condition::Working) => {}
+        _ = conditions.wait_for(|condition| !carries(*condition)) => {}
         _ = copy => return,
     }
+    if *conditions.borrow() == Condition::Forgetful {
+        return std::future::pending().await;
+    }
+    drop(far);
     let _wire_is_gone = conditions.wait_for(|condition| *condition != Condition::Silent).await;
     let _already_closed = rustix::net::sockopt::set_socket_linger(&near, Some(Duration::ZERO));
 }

@@ -29,6 +29,14 @@ pub async fn obey(verb: &str, sql: &str) -> Step {
         "impatient" => say(timeout(Duration::from_millis(300), postgres::execute(sql, &[])).await??),
         "together" => say(try_join_all(sql.split(';').map(|sql| postgres::execute(sql, &[]))).await?.len()),
         "types" => round_trips().await.and_then(|()| say("all types round-trip")),
+        "random" => crate::values::round_trip_random(sql.parse()?).await.and_then(|()| say("all values round-trip")),
+        "hold" => {
+            let transaction = Transaction::begin();
+            transaction.execute(sql, &[]).await?;
+            println!("holding");
+            std::thread::sleep(Duration::from_hours(1));
+            Ok(None)
+        }
         "commit" | "rollback" | "drop" | "forget" => {
             let transaction = Transaction::begin();
             for sql in sql.split(';') {

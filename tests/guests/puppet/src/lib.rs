@@ -8,6 +8,7 @@ mod basics;
 mod database;
 mod network;
 mod storage;
+mod values;
 
 use wasm_iterate_sdk::{Context, Failure, Next, Result, handler};
 
