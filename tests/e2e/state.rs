@@ -264,3 +264,29 @@ fn commits_to_a_silent_store_share_one_time_limit() {
         lanes.insert(failure["lane"].as_u64());
     }
 }
+
+#[test]
+fn a_large_export_streams_between_stores_and_one_that_breaks_off_imports_nothing() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let value = "x".repeat(1 << 20);
+    let entries: Vec<_> = (0..96).map(|key| format!("\"{key}\": \"{value}\"")).collect();
+    let export = format!(
+        r#"{{"format": 1, "loops": {{"a": {{"k": {{"base64": "/w=="}}}}, "big": {{{}}}}}}}"#,
+        entries.join(",")
+    );
+    scene.write("whole.json", &export);
+    scene.write("cut.json", &export[..9 << 20]);
+    let on_postgres = format!("--state-store {}", postgres.url());
+    for store in ["", &on_postgres] {
+        scene.command(&format!("state import cut.json {store}")).exits(2).mentions("nothing was imported");
+        assert_eq!(scene.command(&format!("state list {store}")).exits(0).text, "");
+    }
+    // Less than the state itself.
+    let script = format!(
+        "set -e; ulimit -d 90000; $HOST state import whole.json; $HOST state export | $HOST state import {on_postgres}
+         $HOST state export {on_postgres} > back.json"
+    );
+    scene.shell(&script).exits(0);
+    let parsed = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+    assert!(parsed(&scene.read("back.json")) == parsed(&export));
+}

@@ -2,7 +2,9 @@
 
 mod check;
 mod client;
+mod export;
 mod flags;
+mod import;
 mod new;
 mod push;
 mod run;

@@ -1,19 +1,17 @@
 //! `wasm-iterate state`
 
-use std::collections::BTreeMap;
 use std::io::{IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, anyhow};
 
 use super::flags::StoreFlags;
-use super::{FAILURE, print};
-use crate::state::{self, Commit, FORMAT_VERSION, MAX_LISTED, StateStore, check_entry};
+use super::{FAILURE, export, import, print};
+use crate::state::{self, Commit, MAX_LISTED, StateStore, check_entry};
 use crate::text::Escaped;
 
-const MAX_INPUT_BYTES: u64 = 1 << 30;
+/// Well above the largest value, so that its refusal can give the size.
+const MAX_INPUT_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +51,7 @@ enum Action {
         #[arg(value_name = "LOOP")]
         name: Option<String>,
     },
-    /// Store what `export` printed, in one commit for each loop. Other keys stay as they are
+    /// Store what `export` printed, all of it or none. Other keys stay as they are
     Import {
         /// Without it, standard input
         file: Option<PathBuf>,
@@ -65,20 +63,6 @@ struct Key {
     #[arg(value_name = "LOOP")]
     name: String,
     key: String,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Snapshot {
-    format: u32,
-    loops: BTreeMap<String, BTreeMap<String, Value>>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a value that is text, or {\"base64\": \"…\"}")]
-enum Value {
-    Text(String),
-    Binary { base64: String },
 }
 
 pub async fn execute(args: Args) -> anyhow::Result<u8> {
@@ -122,11 +106,11 @@ impl Action {
                 )),
             },
             Self::Set { at, value } => {
-                write(store, at, Some(value.map_or_else(|| read_input(None), |text| Ok(text.into_bytes()))?)).await
+                write(store, at, Some(value.map_or_else(read_input, |text| Ok(text.into_bytes()))?)).await
             }
             Self::Delete(at) => write(store, at, None).await,
-            Self::Export { name } => export(store, name.as_deref()).await,
-            Self::Import { file } => import(store, &read_input(file.as_deref())?).await,
+            Self::Export { name } => export::execute(store, name.as_deref()).await,
+            Self::Import { file } => import::execute(store, file.as_deref()).await,
         }
     }
 }
@@ -148,57 +132,8 @@ async fn write(store: &dyn StateStore, Key { name, key }: Key, value: Option<Vec
     Ok(0)
 }
 
-async fn export(store: &dyn StateStore, name: Option<&str>) -> anyhow::Result<u8> {
-    let mut snapshot = Snapshot { format: FORMAT_VERSION, loops: BTreeMap::new() };
-    for entry in store.dump(name).await? {
-        let value = String::from_utf8(entry.value)
-            .map_or_else(|error| Value::Binary { base64: BASE64_STANDARD.encode(error.as_bytes()) }, Value::Text);
-        snapshot.loops.entry(entry.loop_name).or_default().insert(entry.key, value);
-    }
-    print(serde_json::to_string_pretty(&snapshot)? + "\n")
-}
-
-/// Checks the whole snapshot before it stores any of it.
-async fn import(store: &dyn StateStore, input: &[u8]) -> anyhow::Result<u8> {
-    let input = input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input);
-    let snapshot: Snapshot =
-        serde_json::from_slice(input).context("the input is not what `wasm-iterate state export` prints")?;
-    ensure!(
-        snapshot.format <= FORMAT_VERSION,
-        "the export has format {}, and this wasm-iterate reads up to {FORMAT_VERSION}; upgrade wasm-iterate",
-        snapshot.format
-    );
-    let mut commits = Vec::new();
-    for (loop_name, entries) in snapshot.loops {
-        let mut writes = BTreeMap::new();
-        for (key, value) in entries {
-            let value = match value {
-                Value::Text(text) => text.into_bytes(),
-                Value::Binary { base64 } => {
-                    BASE64_STANDARD.decode(base64).with_context(|| format!("the value of {key:?} is not base64"))?
-                }
-            };
-            check_entry(&key, Some(&value))?;
-            writes.insert(key, Some(value));
-        }
-        commits.push(Commit { loop_name, writes, ..Commit::default() });
-    }
-    for commit in commits {
-        let report = format!("{}: imported {} keys\n", Escaped(&commit.loop_name), commit.writes.len());
-        store.commit(commit).await?;
-        let _the_import_goes_on = print(report);
-    }
-    Ok(0)
-}
-
-fn read_input(file: Option<&Path>) -> anyhow::Result<Vec<u8>> {
-    let source: Box<dyn Read> = match file.filter(|path| *path != Path::new("-")) {
-        Some(path) => Box::new(std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
-        None => Box::new(std::io::stdin()),
-    };
+fn read_input() -> anyhow::Result<Vec<u8>> {
     let mut input = Vec::new();
-    if source.take(MAX_INPUT_BYTES + 1).read_to_end(&mut input)? as u64 > MAX_INPUT_BYTES {
-        bail!("the input is larger than 1GiB; export and import one loop at a time");
-    }
+    std::io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut input)?;
     Ok(input)
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::mpsc;
 
 pub use self::reads::ReadPlan;
 pub use self::staged::{Staged, check_entry};
@@ -52,8 +53,11 @@ pub trait StateStore: StateReader {
     /// The loops that have any keys, in order.
     async fn loops(&self) -> Result<Vec<String>, Error>;
 
-    /// Everything that one loop, or all of them, held at one instant.
-    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<StoredValue>, Error>;
+    /// Sends everything that one loop, or all of them, held at one instant, a loop at a time.
+    async fn export(&self, loop_name: Option<&str>, values: mpsc::Sender<StoredValue>) -> Result<(), Error>;
+
+    /// Stores all of the parts in one commit, or none if they break off before [`ImportPart::End`].
+    async fn import(&self, parts: mpsc::Receiver<ImportPart>) -> Result<(), Error>;
 
     /// Makes all of the writes durable, or none.
     async fn commit(&self, commit: Commit) -> Result<(), Error>;
@@ -65,6 +69,11 @@ pub struct Commit {
     pub expected: Expected,
     /// `None` deletes.
     pub writes: BTreeMap<String, Option<Vec<u8>>>,
+}
+
+pub enum ImportPart {
+    Values { loop_name: String, values: BTreeMap<String, Vec<u8>> },
+    End,
 }
 
 pub struct StoredValue {

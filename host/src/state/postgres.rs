@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::{Commit, Error, Expected, FORMAT_VERSION, StateReader, StateStore, StoredValue, in_time};
+use super::{Commit, Error, Expected, FORMAT_VERSION, ImportPart, StateReader, StateStore, StoredValue, in_time};
 use crate::config::Secret;
 use crate::postgres::{self, Connection, Pool, Pooled, Reply, Statement, Target};
 use crate::tls::Trust;
@@ -16,7 +16,10 @@ const POOL_SIZE: u32 = 8;
 /// So that snapshots always leave connections for commits.
 const MAX_SNAPSHOTS: usize = 4;
 /// Rows that always fit one result, at the largest size of a value.
-const DUMP_PAGE: usize = 15;
+const EXPORT_PAGE: usize = 15;
+/// A commit must not be less durable than we promise.
+const DURABLY: &str =
+    "set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)";
 /// The first of the keys in `$3` whose value lacks the hash in `$4`.
 const FIRST_CHANGED: &str = "select seen.key from unnest($3::text[], $4::text[]) as seen (key, hash)
     left join wasm_iterate_state as stored on (namespace, loop, stored.key) = ($1, $2, decode(seen.key, 'hex'))
@@ -95,6 +98,19 @@ impl Postgres {
             _ => Ok(()),
         };
         self.prepared.get_or_try_init(prepare).await?;
+        Ok(connection)
+    }
+
+    /// A transaction that may take as long as its data needs.
+    async fn begin_long(&self, mode: &str) -> Result<Pooled, Error> {
+        let mut connection = in_time(&self.location, self.connect()).await?;
+        for sql in [
+            &format!("begin {mode}"),
+            "set local statement_timeout = 0",
+            "set local idle_in_transaction_session_timeout = 0",
+        ] {
+            connection.run(&Statement::new(sql, [])).await.map_err(|error| self.unavailable(&error))?;
+        }
         Ok(connection)
     }
 
@@ -185,41 +201,64 @@ impl StateStore for Postgres {
             .collect())
     }
 
-    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<StoredValue>, Error> {
-        let sql = "declare dump cursor for
+    async fn export(&self, loop_name: Option<&str>, values: mpsc::Sender<StoredValue>) -> Result<(), Error> {
+        let sql = "declare export cursor for
                    select encode(convert_to(loop, 'UTF8'), 'hex'), encode(key, 'hex'), encode(value, 'hex')
                    from wasm_iterate_state where namespace = $1 and $2 in ('', loop) order by loop, key";
-        let declare = self.statement(sql, loop_name.unwrap_or_default(), []);
-        self.with(async move |connection| {
-            connection.run(&Statement::new("begin read only", [])).await?;
-            connection.run(&declare).await?;
-            let (fetch, mut entries) = (Statement::new(&format!("fetch {DUMP_PAGE} from dump"), []), Vec::new());
-            loop {
-                let rows = connection.run(&fetch).await?.rows;
-                entries.extend(rows.iter().map(|row| StoredValue {
-                    loop_name: text(row, 0),
-                    key: text(row, 1),
-                    value: bytes(row, 2),
-                }));
-                if rows.len() < DUMP_PAGE {
-                    return Ok(entries);
-                }
+        let mut connection = self.begin_long("read only").await?;
+        let mut run = async |statement| connection.run(&statement).await.map_err(|error| self.unavailable(&error));
+        run(self.statement(sql, loop_name.unwrap_or_default(), [])).await?;
+        loop {
+            let rows = run(Statement::new(&format!("fetch {EXPORT_PAGE} from export"), [])).await?.rows;
+            for row in &rows {
+                let value = StoredValue { loop_name: text(row, 0), key: text(row, 1), value: bytes(row, 2) };
+                let _the_reader_says_why = values.send(value).await;
             }
-        })
-        .await
+            if rows.len() < EXPORT_PAGE || values.is_closed() {
+                return run(Statement::new("rollback", [])).await.map(drop);
+            }
+        }
+    }
+
+    /// The parts wait in a temporary table, so that hosts are not kept from writing while the input is read.
+    async fn import(&self, mut parts: mpsc::Receiver<ImportPart>) -> Result<(), Error> {
+        let create =
+            "create temp table given (loop text, key bytea, value bytea, primary key (loop, key)) on commit drop";
+        let add = "insert into given select $1, decode(key, 'hex'), decode(value, 'hex')
+                   from unnest($2::text[], $3::text[]) as part (key, value)
+                   on conflict (loop, key) do update set value = excluded.value";
+        let lock = format!(
+            "select {DURABLY}, pg_advisory_xact_lock(hashtext('wasm-iterate ' || $1), hashtext(loop))
+             from (select distinct loop from given order by loop) as loops"
+        );
+        let store = "insert into wasm_iterate_state select $1, * from given
+                     on conflict (namespace, loop, key) do update set value = excluded.value";
+        let mut connection = self.begin_long("isolation level read committed").await?;
+        let mut run = async |statement| connection.run(&statement).await.map_err(|error| self.unavailable(&error));
+        run(Statement::new(create, [])).await?;
+        loop {
+            let params = match parts.recv().await {
+                Some(ImportPart::Values { loop_name, values }) => {
+                    [loop_name, array(values.keys().map(Some)), array(values.values().map(Some))]
+                }
+                Some(ImportPart::End) => break,
+                None => return Ok(()),
+            };
+            run(Statement::new(add, params)).await?;
+        }
+        run(Statement::new(&lock, [self.namespace.clone()])).await?;
+        run(Statement::new(store, [self.namespace.clone()])).await?;
+        run(Statement::new("commit", [])).await.map(drop)
     }
 
     async fn commit(&self, commit: Commit) -> Result<(), Error> {
         let name = &commit.loop_name;
-        // The timeout frees the lock if this host vanishes, and a commit must not be less durable than we promise.
-        let lock = self.statement(
-            "select set_config('idle_in_transaction_session_timeout', '30s', true),
-                    set_config('synchronous_commit',
-                               replace(current_setting('synchronous_commit'), 'off', 'on'), true),
-                    pg_advisory_xact_lock(hashtext('wasm-iterate ' || $1), hashtext($2))",
-            name,
-            [],
+        // The timeout frees the lock if this host vanishes.
+        let lock = format!(
+            "select set_config('idle_in_transaction_session_timeout', '30s', true), {DURABLY},
+                    pg_advisory_xact_lock(hashtext('wasm-iterate ' || $1), hashtext($2))"
         );
+        let lock = self.statement(&lock, name, []);
         let check = self.statement(FIRST_CHANGED, name, expected_arrays(&commit.expected));
         let write = self.statement(
             "with writes as (

@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::{Commit, Error, Expected, FORMAT_VERSION, StateReader, StateStore, StoredValue, fingerprint, in_time};
+use super::{
+    Commit, Error, Expected, FORMAT_VERSION, ImportPart, StateReader, StateStore, StoredValue, fingerprint, in_time,
+};
 
 const TABLE: &str = "create table if not exists state
     (loop text not null, key text not null, value blob not null, primary key (loop, key))";
@@ -125,16 +127,43 @@ impl StateStore for Sqlite {
         .await
     }
 
-    async fn dump(&self, loop_name: Option<&str>) -> Result<Vec<StoredValue>, Error> {
+    async fn export(
+        &self,
+        loop_name: Option<&str>,
+        values: tokio::sync::mpsc::Sender<StoredValue>,
+    ) -> Result<(), Error> {
         let loop_name = loop_name.map(str::to_owned);
         self.read(move |connection| {
             let mut select = connection
                 .prepare("select loop, key, value from state where ?1 is null or loop = ?1 order by loop, key")?;
-            select
-                .query_map([loop_name], |row| {
-                    Ok(StoredValue { loop_name: row.get(0)?, key: row.get(1)?, value: row.get(2)? })
-                })?
-                .collect()
+            let mut rows = select.query([loop_name])?;
+            while let Some(row) = rows.next()?
+                && values
+                    .blocking_send(StoredValue { loop_name: row.get(0)?, key: row.get(1)?, value: row.get(2)? })
+                    .is_ok()
+            {}
+            Ok(())
+        })
+        .await
+    }
+
+    /// The parts wait in a temporary table, so that hosts are not kept from writing while the input is read.
+    async fn import(&self, mut parts: tokio::sync::mpsc::Receiver<ImportPart>) -> Result<(), Error> {
+        self.read(move |connection| {
+            connection.execute_batch("drop table if exists temp.given; create temp table given (loop, key, value)")?;
+            loop {
+                let (loop_name, values) = match parts.blocking_recv() {
+                    Some(ImportPart::Values { loop_name, values }) => (loop_name, values),
+                    Some(ImportPart::End) => break,
+                    None => return Ok(()),
+                };
+                let batch = connection.transaction()?;
+                for (key, value) in values {
+                    batch.prepare_cached("insert into given values (?, ?, ?)")?.execute((&loop_name, key, value))?;
+                }
+                batch.commit()?;
+            }
+            connection.execute_batch("insert or replace into state select * from given order by rowid")
         })
         .await
     }
