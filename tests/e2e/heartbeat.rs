@@ -77,3 +77,16 @@ fn giving_up_overtakes_a_success_that_is_still_being_sent() {
     host.exits(1);
     assert_eq!(targets(&web), ["/fail"]);
 }
+
+#[test]
+fn a_redirect_to_another_page_is_a_failure_and_leaks_nothing() {
+    let (scene, web) = (scene(), Web::start());
+    web.answer("/secret", 301, &[("location", "/secret/")], "");
+    web.answer("/secret/", 302, &[("location", "/login")], "");
+    let mut host =
+        scene.puppet(&format!("--heartbeat-url http://127.0.0.1:{}/secret --wait-time 1h", web.port), &[]).start();
+    host.says("could not ping heartbeat-url: it answered 302");
+    host.drain().omits("secret");
+    let requests = web.requests();
+    assert!(requests.len() == 2 && requests.iter().all(|hit| !hit.headers.contains_key("referer")));
+}

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use reqwest::{Url, redirect};
 use tokio::sync::Notify;
 
 use crate::background::Background;
@@ -163,13 +164,22 @@ impl Sink for Heartbeat {
 async fn ping(url: &Secret, trust: Trust) -> anyhow::Result<()> {
     // The system's roots are read from files.
     let client = tokio::task::spawn_blocking(move || trust.http_client()).await??;
-    let client = client.timeout(TIMEOUT).user_agent(concat!("wasm-iterate/", env!("CARGO_PKG_VERSION"))).build()?;
+    let client = client.timeout(TIMEOUT).referer(false).redirect(redirect::Policy::custom(follow_if_same_ping));
+    let client = client.user_agent(concat!("wasm-iterate/", env!("CARGO_PKG_VERSION"))).build()?;
     let mut waits = RETRY_WAITS.into_iter();
     loop {
-        let Err(error) =
-            client.get(url.current().await.trim()).send().await.and_then(reqwest::Response::error_for_status)
-        else {
-            return Ok(());
+        let error = match client
+            .get(url.current().await.trim())
+            .send()
+            .await
+            .and_then(reqwest::Response::error_for_status)
+        {
+            Ok(response) if response.status().is_success() => return Ok(()),
+            Ok(response) => anyhow::bail!(
+                "it answered {}, perhaps to send it to a login page; give the final URL, and let it pass without a login",
+                response.status()
+            ),
+            Err(error) => error,
         };
         let may_pass =
             error.status().is_none_or(|status| status.is_server_error() || status == http::StatusCode::REQUEST_TIMEOUT);
@@ -177,5 +187,20 @@ async fn ping(url: &Secret, trust: Trust) -> anyhow::Result<()> {
             Some(wait) => tokio::time::sleep(wait).await,
             None => return Err(error.without_url().into()),
         }
+    }
+}
+
+/// Follows a move to HTTPS or to a trailing slash. Any other page may answer 200 without being the monitor.
+fn follow_if_same_ping(attempt: redirect::Attempt<'_>) -> redirect::Action {
+    fn ping(url: &Url) -> (Option<&str>, &str, Option<&str>) {
+        (url.host_str(), url.path().trim_end_matches('/'), url.query())
+    }
+    let is_same = |from: &Url| {
+        ping(from) == ping(attempt.url()) && (from.scheme() == "http" || attempt.url().scheme() == "https")
+    };
+    if attempt.previous().len() <= 3 && attempt.previous().last().is_some_and(is_same) {
+        attempt.follow()
+    } else {
+        attempt.stop()
     }
 }
