@@ -25,8 +25,8 @@ pub fn unique_number() -> u64 {
 
 /// `BYTES` secure random bytes, in hex.
 #[cfg(feature = "cli")]
-pub fn random_hex<const BYTES: usize>() -> String {
+pub fn random_hex<const BYTES: usize>() -> std::io::Result<String> {
     let mut bytes = [0; BYTES];
-    wasmtime_wasi::Rng::fill_bytes(&mut wasmtime_wasi::thread_rng(), &mut bytes);
-    hex::encode(bytes)
+    getrandom::fill(&mut bytes).map_err(std::io::Error::other)?;
+    Ok(hex::encode(bytes))
 }

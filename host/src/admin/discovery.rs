@@ -30,7 +30,7 @@ pub fn token(data_dir: &Path) -> anyhow::Result<String> {
 /// Like [`token`], but makes one if there is none.
 pub(super) fn host_token(data_dir: &Path) -> anyhow::Result<String> {
     token(data_dir).or_else(|_| {
-        if let Ok(file) = private_file(data_dir, &crate::digest::random_hex::<32>()) {
+        if let Ok(file) = private_file(data_dir, &crate::digest::random_hex::<32>()?) {
             let _another_host_was_first = file.persist_noclobber(data_dir.join(TOKEN_FILE));
         }
         token(data_dir)

@@ -13,9 +13,12 @@
 use std::env;
 use std::time::Duration;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use wasm_iterate_sdk::http::{Client, Request};
 use wasm_iterate_sdk::{Context, Failure, Next, Result, handler, metrics, state};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 async fn run(context: Context) -> Result {
     let mut url = env::var("URL")
@@ -25,7 +28,7 @@ async fn run(context: Context) -> Result {
             "{url}{}{}={}",
             if url.contains('?') { '&' } else { '?' },
             setting("CURSOR_PARAM", "cursor"),
-            percent_encode(&cursor)
+            utf8_percent_encode(&cursor, RESERVED)
         );
     }
     let mut request =
@@ -86,17 +89,6 @@ fn retry_after(value: &str, now: jiff::Timestamp) -> Option<Duration> {
         .ok()
         .map(Duration::from_secs)
         .or_else(|| Some(until()?.duration_since(now).try_into().unwrap_or_default()))
-}
-
-fn percent_encode(text: &str) -> String {
-    let encode = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02X}")
-        }
-    };
-    text.bytes().map(encode).collect()
 }
 
 fn setting(name: &str, default: &str) -> String {
