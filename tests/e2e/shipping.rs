@@ -160,3 +160,37 @@ fn a_plugin_built_from_the_first_published_wit_still_runs() {
     let log = scene.run(guest("wit-0-1-0"), &format!("--postgres {}", postgres.url())).exits(0);
     assert_eq!(log.mentions("every import answered").outcomes(), ["success"]);
 }
+
+#[test]
+fn a_registry_on_loopback_is_not_reached_through_a_proxy() {
+    let (scene, proxy) = (scene(), Web::start());
+    let registry = Registry::start(&scene, "");
+    let through = format!("http://127.0.0.1:{}", proxy.port);
+    for tag in [registry.tag(), registry.tag().replace("127.0.0.1", "localhost")] {
+        scene.command(&format!("push {} {tag}", guest("empty").display())).env("HTTP_PROXY", &through).exits(0);
+        scene.run(&tag, "--max-iterations 1").env("ALL_PROXY", &through).exits(0);
+    }
+    assert_eq!(proxy.connections(), 0);
+}
+
+#[test]
+fn an_index_leads_to_its_entry_for_wasm() {
+    let scene = scene();
+    let registry = Registry::start(&scene, "");
+    let entry = |body: &str, architecture: &str| {
+        wat(&scene, "p.wasm", &module(body));
+        let pinned = scene.command(&format!("push p.wasm {}", registry.tag())).exits(0).text;
+        serde_json::json!({
+            "mediaType": "application/vnd.oci.image.manifest.v1+json", "size": 1, "digest": pinned.rsplit('@').next(),
+            "platform": { "architecture": architecture, "os": "wasip1" },
+        })
+    };
+    let kind = "application/vnd.oci.image.index.v1+json";
+    let entries = [entry("unreachable", "unknown"), entry("(call $print)", "wasm")];
+    let index = serde_json::json!({ "schemaVersion": 2, "mediaType": kind, "manifests": entries });
+    harness::install_tls_provider();
+    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    let request = client.put(format!("http://{}/v2/team/job/manifests/stable", registry.address));
+    request.header("content-type", kind).body(index.to_string()).send().unwrap().error_for_status().unwrap();
+    assert_eq!(scene.run(registry.tag(), "--max-iterations 1").exits(0).output(), ["hi"]);
+}

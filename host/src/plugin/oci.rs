@@ -9,7 +9,9 @@ use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
 use oci_client::errors::OciDistributionError;
-use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciImageManifest};
+use oci_client::manifest::{
+    OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciImageIndex, OciImageManifest,
+};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use serde_json::json;
@@ -45,10 +47,14 @@ pub(super) async fn pull(reference: &Reference, cache: &Cache, show_progress: bo
             Ok(bytes)
         })
     };
-    let manifest = match cached(reference.digest().unwrap_or_default()).await {
-        Some(manifest) => manifest,
-        None => keep(registry.manifest().await?, reference.digest()).await??,
+    let fetch = async |reference: &Reference| match cached(reference.digest().unwrap_or_default()).await {
+        Some(manifest) => Ok(manifest),
+        None => keep(registry.manifest(reference).await?, reference.digest()).await?,
     };
+    let mut manifest = fetch(reference).await?;
+    if let Ok(index) = serde_json::from_slice::<OciImageIndex>(&manifest) {
+        manifest = fetch(&reference.clone_with_digest(wasm_entry(index)?)).await?;
+    }
     let manifest: OciImageManifest =
         serde_json::from_slice(&manifest).context("its manifest is not that of a single artifact")?;
     let layer = manifest.layers.iter().find(|layer| layer.media_type == LAYER_TYPE);
@@ -96,7 +102,7 @@ pub async fn push(reference: &Reference, binary: &Binary, code: &Code) -> anyhow
         .push(reference, &layers, config, &registry.auth, Some(manifest))
         .await
         .map_err(|error| registry.explain(error))?;
-    Ok(digest_of(&registry.manifest().await?))
+    Ok(digest_of(&registry.manifest(reference).await?))
 }
 
 struct Registry<'a> {
@@ -113,6 +119,11 @@ impl<'a> Registry<'a> {
             crate::tls::install_provider();
             let protocol = if is_loopback(&name) { ClientProtocol::Http } else { ClientProtocol::Https };
             let config = ClientConfig {
+                // The client obeys the proxy variables unless it has a proxy of its own, so it gets one for no host.
+                http_proxy: is_loopback(&name).then(|| "http://localhost".into()),
+                no_proxy: Some("*,0.0.0.0/0,::/0".into()),
+                // Not every registry takes chunks.
+                use_monolithic_push: true,
                 protocol,
                 connect_timeout: Some(TIMEOUT),
                 read_timeout: Some(TIMEOUT),
@@ -124,8 +135,9 @@ impl<'a> Registry<'a> {
         Ok(Self { reference, client, auth })
     }
 
-    async fn manifest(&self) -> anyhow::Result<Vec<u8>> {
-        let manifest = self.client.pull_manifest_raw(self.reference, &self.auth, &[OCI_IMAGE_MEDIA_TYPE]).await;
+    async fn manifest(&self, reference: &Reference) -> anyhow::Result<Vec<u8>> {
+        let types = [OCI_IMAGE_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE];
+        let manifest = self.client.pull_manifest_raw(reference, &self.auth, &types).await;
         Ok(manifest.map_err(|error| self.explain(error))?.0.into())
     }
 
@@ -167,6 +179,18 @@ impl<'a> Registry<'a> {
             other => anyhow::Error::new(other).context(format!("the registry {registry} failed")),
         }
     }
+}
+
+/// The digest of the first entry that is for WebAssembly, or else of the first that is for no platform.
+fn wasm_entry(index: OciImageIndex) -> anyhow::Result<String> {
+    let for_architecture = |wanted: Option<&str>| {
+        let mut entries = index.manifests.iter();
+        entries.find(|entry| {
+            entry.platform.as_ref().map(|platform| platform.architecture.to_string()).as_deref() == wanted
+        })
+    };
+    let entry = for_architecture(Some("wasm")).or_else(|| for_architecture(None));
+    Ok(entry.context("it is an index with no entry for the architecture wasm")?.digest.clone())
 }
 
 fn is_loopback(registry: &str) -> bool {
