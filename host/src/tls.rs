@@ -40,11 +40,16 @@ impl Trust {
         &self.0
     }
 
-    /// An HTTP client that obeys the proxy variables.
-    pub fn http_client(&self) -> Result<reqwest::ClientBuilder, rustls::Error> {
+    /// For HTTP/2 or HTTP/1.1, as the server likes.
+    pub fn https_config(&self) -> Result<ClientConfig, rustls::Error> {
         let mut config = client_builder()?.with_root_certificates(self.roots()).with_no_client_auth();
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(reqwest::Client::builder().tls_backend_preconfigured(config))
+        Ok(config)
+    }
+
+    /// An HTTP client for the host's own requests, which obeys the proxy variables.
+    pub fn http_client(&self) -> Result<reqwest::ClientBuilder, rustls::Error> {
+        Ok(reqwest::Client::builder().tls_backend_preconfigured(self.https_config()?))
     }
 }
 

@@ -1,6 +1,8 @@
 //! `wasi:http` and `wasi:sockets`.
 
-use harness::{Authority, Invocation, Scene, Web};
+use std::io::{BufRead, BufReader, Write};
+
+use harness::{Authority, Invocation, Scene, Web, Wire};
 
 use crate::support::scene;
 
@@ -147,6 +149,69 @@ fn proxy_variables_are_obeyed_and_the_allow_list_judges_the_destination() {
         proxy.requests().iter().map(|hit| hit.target.clone()).collect::<Vec<_>>(),
         [format!("localhost:{}", web.port)]
     );
+}
+
+#[test]
+fn a_request_is_sent_as_it_was_written() {
+    let web = Web::start();
+    let with_login = format!("http.get {}/a/../b//%7e?q='x'&r=%2f+", web.url.replace("//", "//me:p%40ss@"));
+    client(&scene(), &web, "", &[&with_login, "http.late URL/late", "done"]).exits(0);
+    let headers = web.hit("/a/../b//%7e?q='x'&r=%2f+").headers;
+    assert!(headers["authorization"] == "Basic bWU6cEBzcw==" && headers["host"] == web.url["http://".len()..]);
+    assert!(headers["user-agent"].as_bytes().starts_with(b"wasm-iterate/"));
+    assert!(!web.hit("/late").headers.contains_key("transfer-encoding"));
+}
+
+#[test]
+fn plain_http_goes_to_a_proxy_whole_and_with_its_login() {
+    let (web, proxy) = (Web::start(), Web::start());
+    let through = proxy.url.replace("//", "//me:pass@");
+    client(&scene(), &web, "", &["http.get URL/a?b", "done"]).env("HTTP_PROXY", through).exits(0);
+    assert_eq!(proxy.hit(&format!("{}/a?b", web.url)).headers["proxy-authorization"], "Basic bWU6cGFzcw==");
+    assert_eq!(web.connections(), 0);
+}
+
+#[test]
+fn only_a_request_that_is_safe_to_repeat_survives_a_stale_connection() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    // It answers once on each connection, and hangs up just as the next request comes.
+    let serve = |socket: std::net::TcpStream| {
+        let mut ends = BufReader::new(&socket).lines().map_while(Result::ok).filter(String::is_empty);
+        ends.next();
+        let _hung_up = (&socket).write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok");
+        ends.next();
+    };
+    std::thread::spawn(move || {
+        listener.incoming().flatten().for_each(|socket| drop(std::thread::spawn(move || serve(socket))))
+    });
+    let scene = scene();
+    let run = |request: String| {
+        let mut host =
+            scene.puppet(&format!("--allow-http {url} --max-iterations 20 --wait-time 5ms"), &[&request]).start();
+        host.process.wait();
+        host.log().all("iteration-failure").len()
+    };
+    assert_eq!(run(format!("http.get {url}/")), 0);
+    assert!(run(format!("http.post {url}/ x")) > 0);
+}
+
+#[test]
+fn a_kill_retires_an_http2_connection_that_has_gone_silent() {
+    let (scene, authority) = (scene(), Authority::default());
+    let web = Web::start_tls_with(&authority, "h2");
+    let wire = Wire::to(web.port);
+    let url = format!("https://localhost:{}", wire.port);
+    let flags = format!(
+        "--allow-http {url} --ca-file {} --max-iteration-time 2s --wait-time 20ms",
+        authority.ca_file().display()
+    );
+    let mut host = scene.puppet(&flags, &[&format!("http.quiet {url}/")]).start();
+    host.logs("iteration-success");
+    wire.forget_connections();
+    assert_eq!(host.logs("iteration-failure")["reason"], "deadline");
+    assert!(host.until(|record| record.text("event").starts_with("iteration-")).is("iteration-success"));
+    assert_eq!(web.connections(), 2);
 }
 
 #[test]

@@ -58,8 +58,13 @@ impl Web {
         Self::serve(None)
     }
 
-    #[expect(deprecated, reason = "it takes the provider that has just been installed")]
     pub fn start_tls(authority: &Authority) -> Self {
+        Self::start_tls_with(authority, "http/1.1")
+    }
+
+    /// `protocol` is what it offers by ALPN, such as `h2`.
+    #[expect(deprecated, reason = "it takes the provider that has just been installed")]
+    pub fn start_tls_with(authority: &Authority, protocol: &str) -> Self {
         crate::install_tls_provider();
         let (certificate, key) = (
             CertificateDer::from_pem_file(authority.certificate_file()),
@@ -68,7 +73,9 @@ impl Web {
         let config = rustls::ServerConfig::builder()
             .with_no_client_auth()
             .with_single_cert(vec![certificate.unwrap()], key.unwrap());
-        Self::serve(Some(Arc::new(config.unwrap()).into()))
+        let mut config = config.unwrap();
+        config.alpn_protocols = vec![protocol.into()];
+        Self::serve(Some(Arc::new(config).into()))
     }
 
     /// Queues one answer for a path and query.
@@ -137,10 +144,8 @@ impl Web {
 
 async fn converse(shared: Arc<Shared>, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
     let service = hyper::service::service_fn(|request: Request<_>| respond(shared.clone(), request.map(Body::new)));
-    let _clients_may_hang_up = hyper::server::conn::http1::Builder::new()
-        .serve_connection(TokioIo::new(socket), service)
-        .with_upgrades()
-        .await;
+    let server = hyper_util::server::conn::auto::Builder::new(hyper_util::rt::TokioExecutor::new());
+    let _clients_may_hang_up = server.serve_connection_with_upgrades(TokioIo::new(socket), service).await;
     let _test_is_over = shared.hits.send(Hit {
         target: "closed".into(),
         headers: HeaderMap::new(),
@@ -170,7 +175,7 @@ async fn respond(shared: Arc<Shared>, mut request: Request) -> Result<Response<B
         ),
         ("/size", _) => body.len().to_string().into(),
         (_, Some(chunks)) => big(shared, chunks.parse().unwrap()),
-        _ if !target.starts_with('/') => Body::empty(),
+        _ if !target.contains('/') => Body::empty(),
         _ if body.is_empty() => "hello".into(),
         _ => body.into(),
     }))

@@ -13,8 +13,11 @@ pub struct SendError {
     pub advice: Option<String>,
 }
 
-pub fn translate(error: reqwest::Error) -> SendError {
-    let error = error.without_url();
+#[derive(Debug, thiserror::Error)]
+#[error("the name was not found")]
+pub struct NameNotFound;
+
+pub fn translate(error: hyper_util::client::legacy::Error) -> SendError {
     if let Some(tls) = cause::<rustls::Error>(&error) {
         let (code, advice) = match tls {
             rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => (
@@ -27,8 +30,10 @@ pub fn translate(error: reqwest::Error) -> SendError {
         return SendError { code, advice: Some(advice) };
     }
     let code = match cause::<io::Error>(&error).map(io::Error::kind) {
-        _ if error.is_dns() => Error::DnsError { rcode: Some("the name was not found".into()), info_code: None },
-        _ if error.is_timeout() => Error::ConnectionTimeout,
+        _ if cause::<NameNotFound>(&error).is_some() => {
+            Error::DnsError { rcode: Some(NameNotFound.to_string()), info_code: None }
+        }
+        Some(ErrorKind::TimedOut) => Error::ConnectionTimeout,
         Some(ErrorKind::ConnectionRefused) => Error::ConnectionRefused,
         Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Error::DestinationIpUnroutable,
         Some(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof) => {

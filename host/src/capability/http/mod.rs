@@ -1,14 +1,16 @@
 //! `wasi:http`: requests to granted origins, over a pooled client.
 
 mod backend;
+mod connector;
 mod download;
 mod error;
+mod head;
 mod upload;
 
 use std::sync::Arc;
 
 use http_body_util::BodyExt;
-use reqwest::Url;
+use url::Url;
 use wasmtime::component::{Linker, ResourceTable};
 use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
@@ -96,9 +98,8 @@ impl Http {
 }
 
 impl Sender {
-    /// The allow-list judges the very URL that is sent, so no two parsers can disagree about it.
-    fn allowed_url(&self, uri: &http::Uri) -> Result<Url, Error> {
-        let url: Url = uri.to_string().parse().map_err(|_| Error::HttpRequestUriInvalid)?;
+    fn allowed_origin(&self, head: &mut http::request::Parts) -> Result<Url, Error> {
+        let url = head::prepare(head).ok_or(Error::HttpRequestUriInvalid)?;
         if !self.instance.settings.allow_http.iter().any(|origin| origin.allows(&url)) {
             let origin = url.origin().ascii_serialization();
             self.instance.deny(format!("denied a request to {origin}; allow it with --allow-http {origin}"));
@@ -123,7 +124,8 @@ impl WasiHttpHooks for Sender {
         options: Option<RequestOptions>,
         _: BackgroundWork,
     ) -> Box<dyn Future<Output = Result<(Response, BackgroundWork), Error>> + Send> {
-        let url = self.allowed_url(request.uri());
+        let (mut head, body) = request.into_parts();
+        let origin = self.allowed_origin(&mut head);
         let (scope, downloads) = self.open.get_or_insert_default().clone();
         let outgoing = OutgoingRequest {
             instance: self.instance.clone(),
@@ -132,7 +134,7 @@ impl WasiHttpHooks for Sender {
             downloads,
             options: options.unwrap_or_default(),
         };
-        let response = scope.bound(outgoing.run(url, request));
+        let response = scope.bound(outgoing.run(origin, head, body));
         Box::new(async move {
             Ok((response.await.ok_or(Error::ConnectionTerminated)??, Box::new(async { Ok(()) }) as BackgroundWork))
         })
@@ -148,25 +150,31 @@ struct OutgoingRequest {
 }
 
 impl OutgoingRequest {
-    async fn run(self, url: Result<Url, Error>, request: http::Request<WasiBody>) -> Result<Response, Error> {
-        let (mut head, body) = request.into_parts();
+    async fn run(
+        self,
+        origin: Result<Url, Error>,
+        mut head: http::request::Parts,
+        body: WasiBody,
+    ) -> Result<Response, Error> {
         let (mut body, sent) = upload::Upload::new(body, self.scope.clone());
-        let mut request = reqwest::Request::new(head.method, url?);
-        if body.is_empty().await {
+        let origin = origin?.origin();
+        let length = head.headers.get(http::header::CONTENT_LENGTH);
+        let (states_length, promises_bytes) = (length.is_some(), length.is_some_and(|length| length != "0"));
+        let body = if !promises_bytes && body.is_empty().await {
             // Servers answer 411 to a POST that does not state its length.
-            if matches!(*request.method(), http::Method::POST | http::Method::PUT | http::Method::PATCH) {
+            if matches!(head.method, http::Method::POST | http::Method::PUT | http::Method::PATCH) {
                 head.headers.entry(http::header::CONTENT_LENGTH).or_insert(0.into());
             }
             drop(body);
+            None
         } else {
-            if !head.headers.contains_key(http::header::CONTENT_LENGTH) {
+            if !states_length {
                 head.headers.insert(http::header::TRANSFER_ENCODING, http::HeaderValue::from_static("chunked"));
             }
-            *request.body_mut() = Some(reqwest::Body::wrap(body));
-        }
-        *request.headers_mut() = head.headers;
+            Some(reqwest::Body::wrap(body))
+        };
+        let request = http::Request::from_parts(head, body);
 
-        let origin = request.url().origin();
         let too_slow = async {
             let Some(patience) = self.options.first_byte_timeout else { return std::future::pending().await };
             let _sent_or_abandoned = sent.await;

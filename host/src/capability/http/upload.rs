@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
@@ -12,9 +11,6 @@ use tokio::sync::oneshot;
 use wasmtime_wasi_http::{Error, WasiBody};
 
 use crate::capability::scope::Scope;
-
-/// A plugin that has not begun its body by then is taken to be streaming one.
-const PEEK_TIMEOUT: Duration = Duration::from_millis(50);
 
 pub struct Upload {
     /// `None` once it has ended. The lock only makes it `Sync`, as reqwest demands.
@@ -33,8 +29,7 @@ impl Upload {
 
     /// Clients such as wstd open a body for every request, and only then finish it with nothing in it.
     pub async fn is_empty(&mut self) -> bool {
-        let Ok(first) = tokio::time::timeout(PEEK_TIMEOUT, self.frame()).await else { return false };
-        self.peeked = first;
+        self.peeked = self.frame().await;
         self.peeked.is_none()
     }
 }

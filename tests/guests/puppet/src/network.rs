@@ -26,6 +26,11 @@ pub async fn http(verb: &str, operand: &str) -> Step {
                 client.send(Request::put(url).body(Body::from_stream(futures_util::stream::iter(chunks)))?).await?;
             say(response.body_mut().str_contents().await?)
         }
+        "late" => {
+            let end = futures_util::stream::once(async { std::thread::sleep(Duration::from_millis(300)) });
+            let nothing = futures_util::StreamExt::filter_map(end, async |()| None::<Vec<u8>>);
+            say(client.send(Request::get(url).body(Body::from_stream(nothing))?).await?.status())
+        }
         "download" => {
             let (mut body, mut size) =
                 (client.send(Request::get(url).body(())?).await?.into_body().into_boxed_body(), 0);
