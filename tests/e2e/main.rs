@@ -8,6 +8,7 @@ mod enforcement;
 mod fleet;
 mod fleet_postgres;
 mod fleet_redis;
+mod folders;
 mod giving_up;
 mod heartbeat;
 mod http;

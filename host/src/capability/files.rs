@@ -1,10 +1,12 @@
 //! `wasi:filesystem`: granted folders, and a cap on the calls that killed instances leave stuck in them.
 
 use std::fs::File;
-use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::Context;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::filesystem::Descriptor;
@@ -21,8 +23,13 @@ const SPARE_STUCK_CALLS: usize = 64;
 pub struct FilesGrant {
     /// With their links resolved.
     dirs: Arc<[DirGrant]>,
+    /// The host's own folders, to which no link may come to lead.
+    private: OnceLock<Arc<[PathBuf]>>,
     stuck: Arc<StuckCalls>,
 }
+
+/// A folder's device and inode, which no other has while it is open.
+type FolderId = Option<(u64, u64)>;
 
 /// The files of dropped instances. A call keeps its file alive for as long as it keeps its thread.
 #[derive(Default)]
@@ -30,6 +37,7 @@ struct StuckCalls(Mutex<Vec<Weak<File>>>);
 
 #[derive(Default)]
 pub struct Files {
+    opened: Option<(Arc<InstanceContext>, Vec<FolderId>)>,
     stuck: Option<Arc<StuckCalls>>,
     held_at_the_end: Vec<Weak<File>>,
 }
@@ -46,7 +54,7 @@ impl Capability for Files {
             return Err(Error::setting("dir", problems.join("; ")));
         }
         let stuck = previous.map(|previous| previous.stuck.clone()).unwrap_or_default();
-        Ok(FilesGrant { dirs: resolved.into_iter().flatten().collect(), stuck })
+        Ok(FilesGrant { dirs: resolved.into_iter().flatten().collect(), private: OnceLock::new(), stuck })
     }
 
     fn is_same(one: &FilesGrant, other: &FilesGrant) -> bool {
@@ -68,9 +76,21 @@ impl Capability for Files {
                  threads; look for a stalled mount or a pipe in what dir grants"
             )));
         }
-        let (dirs, builder) = (grant.dirs.clone(), Box::new(std::mem::replace(wasi, WasiCtxBuilder::new())));
-        *wasi = *Box::pin(instance.threads.run(move || open_all(&dirs, builder))).await??;
-        Ok(Self { stuck: Some(grant.stuck.clone()), held_at_the_end: Vec::new() })
+        let (settings, at_load) = (instance.settings.clone(), grant.dirs.clone());
+        let private = grant.private.get().cloned().unwrap_or_default();
+        let mut builder = Box::new(std::mem::replace(wasi, WasiCtxBuilder::new()));
+        let open = move || {
+            let ids = identify(&settings.dir);
+            open_all(&settings.dir, &at_load, &private, &mut builder).map(|()| (builder, ids))
+        };
+        let (builder, ids) =
+            Box::pin(instance.threads.run(open)).await?.map_err(|error| Failure::retry(format!("dir: {error:#}")))?;
+        *wasi = *builder;
+        Ok(Self {
+            opened: Some((instance.clone(), ids)),
+            stuck: Some(grant.stuck.clone()),
+            held_at_the_end: Vec::new(),
+        })
     }
 
     fn detach(&mut self, table: &mut ResourceTable) {
@@ -81,6 +101,18 @@ impl Capability for Files {
                 Descriptor::Dir(dir) => Arc::downgrade(&dir.dir),
             }));
         }
+    }
+}
+
+impl Files {
+    /// Whether a granted path now names another folder than the one that the instance has, if it has any.
+    #[inline]
+    pub fn have_moved(&self) -> Option<BoxFuture<'static, bool>> {
+        let (instance, ids) = self.opened.clone()?;
+        let settings = instance.settings.clone();
+        Some(Box::pin(
+            async move { instance.threads.run(move || identify(&settings.dir) != ids).await.unwrap_or(true) },
+        ))
     }
 }
 
@@ -95,6 +127,10 @@ impl Drop for Files {
 }
 
 impl FilesGrant {
+    pub fn keep_out_of(&self, private: Arc<[PathBuf]>) {
+        let _known_already = self.private.set(private);
+    }
+
     pub fn folders(&self) -> impl Iterator<Item = &Path> {
         self.dirs.iter().map(|dir| dir.host.as_path())
     }
@@ -115,12 +151,43 @@ fn resolve(grant: &DirGrant) -> anyhow::Result<DirGrant> {
     Ok(DirGrant { host, ..grant.clone() })
 }
 
-fn open_all(dirs: &[DirGrant], mut wasi: Box<WasiCtxBuilder>) -> Result<Box<WasiCtxBuilder>, Failure> {
-    for dir in dirs {
+fn identify(dirs: &[DirGrant]) -> Vec<FolderId> {
+    dirs.iter().map(|dir| dir.host.metadata().ok().map(|folder| (folder.dev(), folder.ino()))).collect()
+}
+
+/// Opens what the paths name now. What has changed since the load is checked again.
+fn open_all(
+    dirs: &[DirGrant],
+    at_load: &[DirGrant],
+    private: &[PathBuf],
+    wasi: &mut WasiCtxBuilder,
+) -> anyhow::Result<()> {
+    for (dir, before) in dirs.iter().zip(at_load) {
+        let (now, shown) = (resolve(dir)?.host, dir.host.display());
+        if now != before.host {
+            let overlaps = |folder: &PathBuf| folder.starts_with(&now) || now.starts_with(folder);
+            anyhow::ensure!(
+                !private.iter().any(overlaps),
+                "{shown} now overlaps data-dir or cache-dir; point it elsewhere"
+            );
+            let writable = at_load.iter().filter(|other| other.writable).map(|other| &other.host);
+            let parents: Vec<_> = dir
+                .host
+                .ancestors()
+                .skip(1)
+                .filter_map(|parent| Path::new(".").join(parent).canonicalize().ok())
+                .collect();
+            let mut holders = writable.filter(|root| {
+                parents.iter().map(PathBuf::as_path).chain(before.host.parent()).any(|parent| parent.starts_with(root))
+            });
+            anyhow::ensure!(
+                holders.all(|root| now.starts_with(root)),
+                "{shown} now leads out of a folder in which the plugin can make links; reload if that is meant"
+            );
+        }
         let permissions = if dir.writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
-        wasi.preopened_dir(&dir.host, &dir.guest, permissions).map_err(|error| {
-            Failure::retry(format!("cannot open {}, which dir grants: {error}", dir.host.display()))
-        })?;
+        wasi.preopened_dir(now, &dir.guest, permissions)
+            .map_err(|error| anyhow::anyhow!("cannot open {shown}: {error}"))?;
     }
-    Ok(wasi)
+    Ok(())
 }

@@ -28,6 +28,10 @@ impl PrivateFolders {
     }
 
     pub fn check(&self, grants: &Arc<Grants>) -> Result<(), Error> {
+        if !grants.settings.dir.is_empty() {
+            let own = self.host.cache_path().into_iter().chain([self.host.data_path()]);
+            grants.granted.files.keep_out_of(own.map(|folder| real_path(&folder)).collect());
+        }
         let refuse = |problem| Err(Error::Setting { key: "dir", problem });
         if let Some(problem) = self.host.cache_path().and_then(|folder| overlap(grants.folders(), "cache-dir", &folder))
         {

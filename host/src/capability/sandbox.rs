@@ -67,6 +67,11 @@ impl Sandbox {
         self.capabilities.is_stale()
     }
 
+    #[inline]
+    pub fn folders_have_moved(&self) -> Option<futures_util::future::BoxFuture<'static, bool>> {
+        self.capabilities.files.have_moved()
+    }
+
     /// Emits unfinished lines, and gives the last lines of the iteration's standard error.
     #[inline]
     pub fn flush_output(&self) -> Vec<String> {

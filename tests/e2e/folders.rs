@@ -1,0 +1,35 @@
+//! Granted folders that change while a loop runs.
+
+use crate::support::scene;
+
+#[test]
+fn each_iteration_sees_what_the_path_names_now() {
+    let scene = scene();
+    scene.write("spool/name", "first");
+    scene.write("elsewhere/name", "third");
+    scene.write("data/name", "private");
+    let mut host = scene
+        .puppet("--dir spool --data-dir data --wait-time 10ms --max-failures 0", &["file.read spool/name"])
+        .start();
+    host.says("first");
+    scene.shell("mv spool old && mkdir spool && printf second > spool/name").exits(0);
+    host.says("second");
+    scene.shell("rm -r spool && ln -s elsewhere spool").exits(0);
+    host.says("third");
+    scene.shell("ln -sfn data spool").exits(0);
+    host.says("now overlaps data-dir");
+    assert!(!host.drain().output().contains(&"private"));
+}
+
+#[test]
+fn a_link_that_the_plugin_could_have_made_does_not_widen_its_grant() {
+    let scene = scene();
+    scene.write("work/inbox/name", "mine");
+    scene.write("elsewhere/name", "theirs");
+    let flags = "--dir work::work::rw --dir work/inbox::inbox --wait-time 10ms --max-failures 0";
+    let mut host = scene.puppet(flags, &["file.read inbox/name"]).start();
+    host.says("mine");
+    scene.shell("rm -r work/inbox && ln -s ../elsewhere work/inbox").exits(0);
+    host.says("can make links");
+    assert!(!host.drain().output().contains(&"theirs"));
+}
