@@ -178,3 +178,14 @@ fn short_address_space_is_made_do_with_or_refused_with_the_fix() {
     run("--concurrency 8 --instance fresh").exits(0).omits("failed");
     run("--concurrency 1000").exits(2).mentions("ulimit -v");
 }
+
+#[test]
+fn a_feature_that_the_host_lacks_is_named_with_the_fix() {
+    let scene = scene();
+    for (text, advice) in [
+        (r#"(module (memory 1 1 shared) (func (export "_start")))"#, "uses threads"),
+        (r#"(module (func (export "_start") try catch_all end))"#, "-fno-exceptions"),
+    ] {
+        scene.run(crate::support::wat(&scene, "p.wasm", text), "").exits(2).mentions(advice).omits("truncated");
+    }
+}

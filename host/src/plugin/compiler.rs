@@ -124,11 +124,23 @@ fn compile(bytes: &[u8], job: CompileJob) -> anyhow::Result<Vec<u8>> {
         if job.is_component { engine.precompile_component(bytes) } else { engine.precompile_module(bytes) }
     });
     compiled.map_err(|error| {
-        anyhow!(
-            "it is not valid WebAssembly, and may be truncated or still being copied; build or copy it again \
-             ({error:#})"
-        )
+        let cause = format!("{error:#}");
+        anyhow!("{} ({cause})", advice(&cause.to_ascii_lowercase()))
     })
+}
+
+/// What to do about a validator's error.
+fn advice(cause: &str) -> &'static str {
+    let mentions = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+    if mentions(&["thread", "shared memor"]) {
+        "it uses threads, which a plugin cannot have; build it for wasm32-wasip2 or wasm32-wasip1, without -pthread or atomics"
+    } else if mentions(&["legacy_exceptions", "legacy exceptions", "exceptions proposal"]) {
+        "it uses WebAssembly exceptions that this host lacks; build it with -fno-exceptions, or with panic = \"abort\""
+    } else if mentions(&["not enabled", "must be enabled", "feature required", "requires the", "without the"]) {
+        "it uses a WebAssembly feature that this host lacks; build it without the one named here"
+    } else {
+        "it is not valid WebAssembly, and may be truncated or still being copied; build or copy it again"
+    }
 }
 
 /// Only Linux has a priority for each thread.
