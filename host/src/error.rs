@@ -26,6 +26,14 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// A plugin's registry is away, and the cache lacks the plugin. Trying again may help.
+    #[error("{plugin}: {problem}")]
+    Unreachable {
+        /// Its reference.
+        plugin: String,
+        /// What the registry did.
+        problem: String,
+    },
 }
 
 impl Error {
@@ -42,3 +50,9 @@ impl Error {
         problems.into_iter().next().map_or(Ok(()), |(key, problem)| Err(Self::Setting { key, problem }))
     }
 }
+
+/// Something that was needed could not be reached, so trying again may help.
+#[cfg(feature = "plugins")]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unreachable(pub String);

@@ -55,7 +55,8 @@ fn a_pushed_plugin_runs_by_tag_and_from_the_cache_by_digest() {
 
     registry.server = None;
     scene.run(&pinned, "--max-iterations 1 --cache-dir cache").exits(0);
-    scene.run(registry.tag(), "--cache-dir cache").exits(2).mentions("registry");
+    scene.run(registry.tag(), "--max-iterations 1 --cache-dir cache").exits(0).mentions("as it was last pulled");
+    scene.run(registry.tag(), "--cache-dir empty").exits(4).mentions("is away");
     scene.write("junk.wasm", "junk");
     scene.command(&format!("push junk.wasm {}", registry.tag())).exits(2).mentions("not a WebAssembly");
 }
@@ -193,4 +194,14 @@ fn an_index_leads_to_its_entry_for_wasm() {
     let request = client.put(format!("http://{}/v2/team/job/manifests/stable", registry.address));
     request.header("content-type", kind).body(index.to_string()).send().unwrap().error_for_status().unwrap();
     assert_eq!(scene.run(registry.tag(), "--max-iterations 1").exits(0).output(), ["hi"]);
+}
+
+#[test]
+fn a_registry_that_answers_503_is_worth_trying_again_and_a_missing_tag_is_not() {
+    let (scene, web) = (scene(), Web::start());
+    let tag = format!("oci://127.0.0.1:{}/job:1", web.port);
+    web.answer("/v2/job/manifests/1", 503, &[], "");
+    scene.run(&tag, "--cache-dir cache").exits(4);
+    web.answer("/v2/job/manifests/1", 404, &[], r#"{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "no"}]}"#);
+    scene.run(&tag, "--cache-dir cache").exits(2);
 }

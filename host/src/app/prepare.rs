@@ -11,7 +11,7 @@ use crate::background::Background;
 use crate::binary::Binary;
 use crate::capability::{Grants, PrivateFolders};
 use crate::config::{HostSettings, LoopConfig, Source};
-use crate::error::Error;
+use crate::error::{Error, Unreachable};
 use crate::event::{Emitter, EventKind};
 use crate::journal::Journal;
 use crate::lifecycle::Memory;
@@ -46,8 +46,8 @@ pub struct Prepared {
     pub memory: Memory,
 }
 
-/// The error is text, because several loops may share it.
-type Loaded = Result<Arc<Code>, String>;
+/// Several loops may share an error.
+type Loaded = Result<Arc<Code>, Arc<anyhow::Error>>;
 
 /// Compilations by digest and metering. They outlive a reload that is overtaken, for its successor to use or withdraw.
 #[derive(Default)]
@@ -71,8 +71,12 @@ impl Preparer {
         let results = self.prepare(requests, lanes, Haste::SomeoneWaits, &mut Compilations::default()).await;
         let problems: BTreeSet<_> =
             results.iter().filter_map(|result| Some(result.as_ref().err()?.to_string().replace('\n', " "))).collect();
-        anyhow::ensure!(problems.is_empty(), Vec::from_iter(problems).join("\n"));
-        Ok(results.into_iter().flatten().collect())
+        if problems.is_empty() {
+            return Ok(results.into_iter().flatten().collect());
+        }
+        let may_pass = results.iter().all(|result| matches!(result, Ok(_) | Err(Error::Unreachable { .. })));
+        let problems = Vec::from_iter(problems).join("\n");
+        Err(if may_pass { Unreachable(problems).into() } else { anyhow::anyhow!(problems) })
     }
 
     /// Gives a result for each loop, in order. `host_lanes` counts the lanes of all loops, these included.
@@ -96,7 +100,10 @@ impl Preparer {
             let obstacle = newer_store.or_else(|| uses_state.then(|| private.reserve_for_state().err()).flatten());
             let grant = |(request, code): (LoopRequest, Loaded)| {
                 let LoopConfig { source, settings } = request.config;
-                let code = code.map_err(|problem| Error::plugin(&source, problem))?;
+                let code = code.map_err(|problem| match problem.downcast_ref() {
+                    Some(Unreachable(why)) => Error::Unreachable { plugin: source.to_string(), problem: why.clone() },
+                    None => Error::plugin(&source, problem),
+                })?;
                 code.check(&settings).map_err(|problem| Error::plugin(&source, problem))?;
                 if let Some(obstacle) = obstacle.as_ref().filter(|_| code.imports_state()) {
                     return Err(Error::plugin(&source, format!("it cannot have state: {obstacle}")));
@@ -127,7 +134,11 @@ impl Preparer {
         for request in requests {
             let (source, metered) = (&request.config.source, request.is_metered());
             if !fetched.contains_key(source) {
-                fetched.insert(source, self.loader.fetch(source, haste).await.map_err(|error| format!("{error:#}")));
+                let binary = match request.running {
+                    None => self.loader.fetch_or_recall(source, haste).await,
+                    Some(_) => self.loader.fetch(source, haste).await,
+                };
+                fetched.insert(source, binary.map_err(Arc::new));
             }
             let mut binary = fetched[source].clone();
             if let Ok(binary) = &mut binary {
@@ -149,9 +160,7 @@ impl Preparer {
                 }
                 let key = (binary.digest.clone(), request.is_metered());
                 let (loader, source, demand) = (self.loader.clone(), source.clone(), demands[&key]);
-                let compile = async move {
-                    loader.compile(&source, binary, demand, haste).await.map_err(|error| format!("{error:#}"))
-                };
+                let compile = async move { loader.compile(&source, binary, demand, haste).await.map_err(Arc::new) };
                 compilations.entry(key).or_insert_with(|| compile.boxed().shared()).clone().await
             };
             codes.push(load.await);
@@ -227,7 +236,9 @@ impl LoopRequest {
             return Some(Ok(code.clone()));
         }
         is_barred.then(|| {
-            Err("this version was rolled back, and turning fuel on or off would load it again; replace it first".into())
+            let problem =
+                "this version was rolled back, and turning fuel on or off would load it again; replace it first";
+            Err(Arc::new(anyhow::anyhow!(problem)))
         })
     }
 }

@@ -28,6 +28,8 @@ const FAILURE: u8 = 1;
 /// Bad usage, configuration or plugin.
 const NOTHING_RAN: u8 = 2;
 const CUT_OFF: u8 = 3;
+/// Nothing ran, and trying again may help.
+const UNREACHABLE: u8 = 4;
 
 /// Runs service loops that must never get stuck. Their handlers are WebAssembly plugins.
 #[derive(Parser)]
@@ -80,8 +82,12 @@ pub fn main() -> ExitCode {
         {
             ExitCode::SUCCESS
         }
-        Err(error) => fail(NOTHING_RAN, &error).into(),
+        Err(error) => fail(status_of_refusal(&error), &error).into(),
     }
+}
+
+fn status_of_refusal(error: &anyhow::Error) -> u8 {
+    if error.is::<crate::error::Unreachable>() { UNREACHABLE } else { NOTHING_RAN }
 }
 
 impl Command {

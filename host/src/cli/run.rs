@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 
 use super::target::RunArgs;
-use super::{CUT_OFF, FAILURE, NOTHING_RAN};
+use super::{CUT_OFF, FAILURE, status_of_refusal};
 use crate::app::reload::Plan;
 use crate::app::{Exit, service};
 use crate::config::{self, Config, HostSettings, LogFormat, LoopConfig, OnGiveUp};
@@ -50,7 +50,7 @@ pub async fn execute(Args { target, once, time }: Args) -> anyhow::Result<u8> {
                 &EventKind::Refused { message: format!("{error:#}") }.into(),
             );
             std::io::stderr().write_all(&record)?;
-            Ok(NOTHING_RAN)
+            Ok(status_of_refusal(&error))
         }
         Err(error) => Err(error),
     }

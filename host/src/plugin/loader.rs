@@ -15,6 +15,7 @@ use super::oci;
 use super::program::{Artifact, Program};
 use crate::binary::Binary;
 use crate::config::{HostSettings, Source, TrustedKey};
+use crate::error::Unreachable;
 use crate::event::{Emitter, EventKind, Level};
 use crate::text::Exact;
 
@@ -57,6 +58,20 @@ impl Loader {
             Source::Registry(reference) => oci::pull(&reference, &self.cache, haste == Haste::SomeoneWaits).await?,
         };
         self.verify(binary).await
+    }
+
+    /// Like [`Self::fetch`], but while a registry is away, a tag means what it last did.
+    pub async fn fetch_or_recall(&self, source: &Source, haste: Haste) -> anyhow::Result<Arc<Binary>> {
+        let (reference, away) = match (source, self.fetch(source, haste).await) {
+            (Source::Registry(reference), Err(error)) if error.is::<Unreachable>() && reference.digest().is_none() => {
+                (reference, error)
+            }
+            (_, outcome) => return outcome,
+        };
+        let Some(last) = oci::last_pulled(reference, &self.cache).await else { return Err(away) };
+        let binary = self.fetch(&Source::Registry(last), haste).await?;
+        self.events.emit(EventKind::warning(format!("{source} starts as it was last pulled, because {away}")));
+        Ok(binary)
     }
 
     pub async fn verify(&self, binary: Binary) -> anyhow::Result<Arc<Binary>> {

@@ -8,7 +8,7 @@ use docker_credential::DockerCredential;
 use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
-use oci_client::errors::OciDistributionError;
+use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::manifest::{
     OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciImageIndex, OciImageManifest,
 };
@@ -21,6 +21,7 @@ use super::code::Code;
 use super::program::Kind;
 use crate::binary::{Binary, MAX_BYTES};
 use crate::digest::digest_of;
+use crate::error::Unreachable;
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
@@ -52,6 +53,7 @@ pub(super) async fn pull(reference: &Reference, cache: &Cache, show_progress: bo
         None => keep(registry.manifest(reference).await?, reference.digest()).await?,
     };
     let mut manifest = fetch(reference).await?;
+    let pinned = digest_of(&manifest);
     if let Ok(index) = serde_json::from_slice::<OciImageIndex>(&manifest) {
         manifest = fetch(&reference.clone_with_digest(wasm_entry(index)?)).await?;
     }
@@ -66,7 +68,19 @@ pub(super) async fn pull(reference: &Reference, cache: &Cache, show_progress: bo
     let signature = manifest.annotations.and_then(|mut annotations| annotations.remove(SIGNATURE_ANNOTATION));
     let signature =
         signature.map(|text| String::from_utf8_lossy(&BASE64_STANDARD.decode(text).unwrap_or_default()).into_owned());
-    Ok(tokio::task::spawn_blocking(|| Binary::new(bytes, signature)).await?)
+    let (cache, tag) = (cache.clone(), reference.whole());
+    let finish = move || {
+        let _cache_is_optional = cache.put(tag.as_bytes(), pinned.as_bytes());
+        Binary::new(bytes, signature)
+    };
+    Ok(tokio::task::spawn_blocking(finish).await?)
+}
+
+/// What a reference led to when it was last pulled.
+pub(super) async fn last_pulled(reference: &Reference, cache: &Cache) -> Option<Reference> {
+    let (cache, tag) = (cache.clone(), reference.whole());
+    let digest = tokio::task::spawn_blocking(move || cache.get(tag.as_bytes())).await.ok()??;
+    Some(reference.clone_with_digest(String::from_utf8(digest).ok()?))
 }
 
 /// The digest that a tag points to. This is a HEAD request, which pull quotas do not count.
@@ -176,6 +190,9 @@ impl<'a> Registry<'a> {
             | OciDistributionError::ServerError { code: 401 | 403, .. } => {
                 anyhow!("the registry refused access; log in with `docker login {registry}`")
             }
+            away if is_away(&away) => {
+                Unreachable(format!("the registry {registry} is away: {:#}", anyhow::Error::new(away))).into()
+            }
             other => anyhow::Error::new(other).context(format!("the registry {registry} failed")),
         }
     }
@@ -191,6 +208,21 @@ fn wasm_entry(index: OciImageIndex) -> anyhow::Result<String> {
     };
     let entry = for_architecture(Some("wasm")).or_else(|| for_architecture(None));
     Ok(entry.context("it is an index with no entry for the architecture wasm")?.digest.clone())
+}
+
+/// Whether trying again may help, as it does not with a bad certificate or a missing tag.
+fn is_away(error: &OciDistributionError) -> bool {
+    match error {
+        OciDistributionError::ServerError { code, .. } => *code == 429 || *code >= 500,
+        OciDistributionError::RegistryError { envelope, .. } => {
+            envelope.errors.iter().any(|error| error.code == OciErrorCode::Toomanyrequests)
+        }
+        OciDistributionError::RequestError(error) => match error.status() {
+            Some(status) => status == 429 || status.is_server_error(),
+            None => !format!("{error:?}").contains("InvalidCertificate"),
+        },
+        _ => false,
+    }
 }
 
 fn is_loopback(registry: &str) -> bool {
