@@ -156,3 +156,30 @@ fn a_redis_that_is_new_to_a_loop_grants_nothing_for_one_lease() {
     let opened = host.says("nothing is granted for one lease").time();
     assert!(host.logs("iteration-success").time() - opened > 1.0);
 }
+
+#[test]
+fn works_with_just_the_rights_in_the_manual_and_without_info() {
+    let manual = include_str!("../../docs/fleet.md");
+    let rights = manual.split('`').find(|part| part.starts_with("~wasm-iterate")).unwrap();
+    let redis = Redis::start();
+    for (user, rights) in [("least", rights), ("blind", &format!("{rights} -info"))] {
+        redis.run::<()>(&format!("ACL SETUSER {user} on >pass {rights}"));
+        share_a_limit(&on(&redis.url().replace("//", &format!("//{user}:pass@"))), |host| host, |_| ());
+    }
+}
+
+#[test]
+fn a_shard_that_is_down_is_reported_once() {
+    let (scene, mut nodes) = (scene(), Redis::cluster());
+    nodes.iter().for_each(|node| node.run::<()>("CONFIG SET cluster-require-full-coverage no"));
+    let loops: String = (0..12).map(|number| format!("[loops.l{number}]\n")).collect();
+    let toml = format!("[defaults]\nplugin = EMPTY\nlimit = 1\n{loops}[loops.clock]\nlimit = ''\nwait-time = '1s'");
+    let has_pauses = |node: &Redis| node.try_run::<bool>("EXISTS wasm-iterate:pauses").is_ok();
+    nodes.sort_by_key(|node| !has_pauses(node));
+    let mut host = scene.loops(&on(&nodes[0].url()), &toml).start();
+    host.logs_for("l0", "iteration-success");
+    nodes[2].halt();
+    host.says("waiting for Redis");
+    (0..6).for_each(|_| host.succeeds_anew("clock"));
+    assert_eq!(host.kill().omits("Redis is back").text.matches("waiting for Redis").count(), 1);
+}

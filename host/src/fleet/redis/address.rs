@@ -28,7 +28,8 @@ pub enum Address {
 
 #[derive(Clone)]
 pub enum Connection {
-    Single(MultiplexedConnection),
+    /// With the server's `run_id`, which is empty if it will not say.
+    Single(MultiplexedConnection, String),
     Cluster(ClusterConnection),
 }
 
@@ -93,12 +94,16 @@ impl Connection {
                 .set_push_sender(pushes.clone());
             let mut connection =
                 Client::open(node.clone())?.get_multiplexed_async_connection_with_config(&config).await?;
-            let info: String = redis::cmd("INFO").arg("cluster").query_async(&mut connection).await?;
+            let info: String = match redis::cmd("INFO").query_async(&mut connection).await {
+                Err(refusal) if matches!(refusal.code(), Some("NOPERM" | "ERR")) => String::new(),
+                info => info?,
+            };
             if !info.contains("cluster_enabled:1") {
                 for channel in channels {
                     connection.subscribe(channel).await?;
                 }
-                return Ok(Self::Single(connection));
+                let run_id = info.lines().find_map(|line| line.strip_prefix("run_id:")).unwrap_or_default();
+                return Ok(Self::Single(connection, run_id.to_owned()));
             }
         }
         let client = ClusterClient::builder(nodes.to_vec())
@@ -112,9 +117,13 @@ impl Connection {
         Ok(Self::Cluster(connection))
     }
 
+    pub fn run_id(&self) -> &str {
+        if let Self::Single(_, run_id) = self { run_id } else { "" }
+    }
+
     pub async fn invoke<T: FromRedisValue>(&mut self, script: &ScriptInvocation<'_>) -> RedisResult<T> {
         match self {
-            Self::Single(connection) => script.invoke_async(connection).await,
+            Self::Single(connection, _) => script.invoke_async(connection).await,
             Self::Cluster(connection) => script.invoke_async(connection).await,
         }
     }

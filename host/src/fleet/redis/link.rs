@@ -75,6 +75,10 @@ impl Link {
         self.members.lock().remove(id);
     }
 
+    pub fn run_id(&self) -> String {
+        self.current.lock().as_ref().map(|current| current.connection.run_id().to_owned()).unwrap_or_default()
+    }
+
     /// Runs a script, or fails at once while there is no connection. Any failure gets the connection replaced.
     pub async fn invoke<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> anyhow::Result<T> {
         let Current { mut connection, trouble } = self.current.lock().clone().context("Redis cannot be reached")?;
@@ -135,13 +139,15 @@ impl Link {
             .await
             .context("it did not answer")?
             .map_err(|error| anyhow!("{error}"))?;
-        let single = matches!(connection, Connection::Single(_));
+        let single = matches!(connection, Connection::Single(..));
         let (trouble, mut troubles) = mpsc::channel(1);
         *self.current.lock() = Some(Current { connection, trouble });
         self.exchange_pauses(None).await?;
         self.tried.cancel();
         self.members.lock().values().for_each(|wake| wake.notify_one());
 
+        // By then every loop's exchange has had time to fail, as it would on a shard that is still down.
+        let proven = tokio::time::Instant::now() + self.reply_timeout() + self.renewal_period();
         let pauses_changed = Notify::new();
         let listen = async {
             while let Some(push) = pushes.recv().await {
@@ -170,7 +176,7 @@ impl Link {
                 if address.resolve().await.is_ok_and(|now| addresses(&now) != addresses(&nodes)) {
                     bail!("Sentinel has chosen a new master");
                 }
-                if outage.take().is_some() {
+                if tokio::time::Instant::now() >= proven && outage.take().is_some() {
                     self.events.emit(EventKind::info("Redis is back"));
                 }
             }

@@ -74,8 +74,9 @@ impl Fleet for RedisFleet {
 impl SharedLedger for RedisLedger {
     async fn exchange(&self, report: &Report) -> Answer {
         let exchange = async {
-            let call =
+            let mut call =
                 script::call(&script::SYNC, &self.link.namespace, &self.loop_name, &self.link.wake_channel, report)?;
+            call.arg(self.link.run_id());
             anyhow::Ok(script::answer(&self.link.invoke::<String>(&call).await?)?)
         };
         // The link logs what is wrong, once for all loops.

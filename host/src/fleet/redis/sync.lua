@@ -6,7 +6,9 @@ local ONE_WEEK = 7 * 24 * 3600
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local server = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
+-- Where scripts may not call INFO, the caller gives what it was told as it connected.
+local info = redis.pcall('INFO', 'server')
+local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ARGV[2]
 
 local function decode(packed)
   return packed and cmsgpack.unpack(packed)
