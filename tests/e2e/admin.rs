@@ -208,3 +208,16 @@ fn the_page_works_in_a_browser() {
         .env("TOKEN", TOKEN)
         .exits(0);
 }
+
+#[test]
+fn a_command_reaches_every_live_host_of_a_data_dir() {
+    let scene = scene();
+    let new_host = || crate::support::listening(&scene, "", "[loops.a]\nplugin = EMPTY");
+    let [(dead, _), (_first, first), (_second, second)] = [new_host(), new_host(), new_host()];
+    dead.kill();
+    let command = |line| scene.command(line).env("WASM_ITERATE_ADMIN_TOKEN", crate::support::TOKEN).exits(0);
+    command("pause a").mentions(&first.address).mentions(&second.address);
+    first.until("a", "paused");
+    second.until("a", "paused");
+    command("status").mentions("for another, give --listen");
+}

@@ -1,6 +1,6 @@
 //! The files in `data-dir` by which the command line finds a host.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
@@ -11,7 +11,8 @@ use tempfile::NamedTempFile;
 
 const TOKEN_VARIABLE: &str = "WASM_ITERATE_ADMIN_TOKEN";
 const TOKEN_FILE: &str = "admin.token";
-const ADDRESS_FILE: &str = "admin.address";
+/// Has a file named after each listening host's address, which that host keeps locked.
+const HOSTS_FOLDER: &str = "admin.hosts";
 
 /// The token that a host on this machine expects.
 pub fn token(data_dir: &Path) -> anyhow::Result<String> {
@@ -37,23 +38,34 @@ pub(super) fn host_token(data_dir: &Path) -> anyhow::Result<String> {
     })
 }
 
-pub fn address(data_dir: &Path) -> Option<SocketAddr> {
-    fs::read_to_string(data_dir.join(ADDRESS_FILE)).ok()?.trim().parse().ok()
+/// Where the hosts that use this folder listen.
+pub fn addresses(data_dir: &Path) -> Vec<SocketAddr> {
+    let of_live_host = |entry: fs::DirEntry| {
+        let is_locked = matches!(File::open(entry.path()).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock));
+        entry.file_name().to_str()?.parse().ok().filter(|_| is_locked)
+    };
+    let mut all: Vec<_> =
+        fs::read_dir(data_dir.join(HOSTS_FOLDER)).into_iter().flatten().flatten().filter_map(of_live_host).collect();
+    all.sort_unstable();
+    all
 }
 
 /// Keeps a host's address on file until it is dropped.
-pub(super) struct Announcement(PathBuf, SocketAddr);
+pub(super) struct Announcement {
+    path: PathBuf,
+    _locked: File,
+}
 
 pub(super) fn announce(data_dir: &Path, address: SocketAddr) -> Option<Announcement> {
-    private_file(data_dir, &address.to_string()).ok()?.persist(data_dir.join(ADDRESS_FILE)).ok()?;
-    Some(Announcement(data_dir.to_owned(), address))
+    let folder = data_dir.join(HOSTS_FOLDER);
+    let (file, path) = (private_file(&folder, &std::process::id().to_string()).ok()?, folder.join(address.to_string()));
+    file.as_file().lock().ok()?;
+    Some(Announcement { _locked: file.persist(&path).ok()?, path })
 }
 
 impl Drop for Announcement {
     fn drop(&mut self) {
-        if address(&self.0) == Some(self.1) {
-            let _already_gone = fs::remove_file(self.0.join(ADDRESS_FILE));
-        }
+        let _already_gone = fs::remove_file(&self.path);
     }
 }
 

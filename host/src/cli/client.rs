@@ -1,5 +1,6 @@
 //! Talks to a running host's API.
 
+use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -31,15 +32,41 @@ pub struct Client {
 }
 
 impl Client {
+    /// The one host that is meant, or else the first, with a word about the others.
     pub fn new(args: &Args) -> anyhow::Result<Self> {
+        let mut all = Self::all(args)?;
+        let first = all.remove(0);
+        if !all.is_empty() {
+            let others: Vec<_> = all.iter().map(Self::address).collect();
+            let note =
+                format!("this is the host at {}; for another, give --listen {}", first.address(), others.join(" or "));
+            writeln!(std::io::stderr(), "{note}")?;
+        }
+        Ok(first)
+    }
+
+    /// The host at `listen`, or else each that uses `data-dir`. There is at least one.
+    pub fn all(args: &Args) -> anyhow::Result<Vec<Self>> {
         let settings = super::target::host_settings(args.config.as_deref(), &args.flags.0)?;
         let data_dir = settings.data_path();
-        let address = settings.listen.filter(|address| address.port() != 0).or_else(|| discovery::address(&data_dir));
-        let address =
-            address.with_context(|| format!("found no listening host in {}; {HOW_TO_LISTEN}", data_dir.display()))?;
+        let given = settings.listen.filter(|address| address.port() != 0);
+        let addresses = given.map_or_else(|| discovery::addresses(&data_dir), |address| vec![address]);
+        anyhow::ensure!(!addresses.is_empty(), "found no listening host in {}; {HOW_TO_LISTEN}", data_dir.display());
         // The token must not pass through a proxy.
         let http = Trust::default().http_client()?.no_proxy().connect_timeout(Duration::from_secs(5)).build()?;
-        Ok(Self { http, base: format!("http://{}/", reachable(address)).parse()?, token: discovery::token(&data_dir)? })
+        let token = discovery::token(&data_dir)?;
+        let client = |address| {
+            Ok(Self {
+                http: http.clone(),
+                base: format!("http://{}/", reachable(address)).parse()?,
+                token: token.clone(),
+            })
+        };
+        addresses.into_iter().map(client).collect()
+    }
+
+    pub fn address(&self) -> &str {
+        self.base.authority()
     }
 
     /// A browser does not send the part after `#`, so the token stays out of logs on the way.

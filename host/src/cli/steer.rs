@@ -18,7 +18,17 @@ pub struct Args {
 }
 
 pub async fn execute(command: &str, args: Args) -> anyhow::Result<u8> {
-    let client = Client::new(&args.host)?;
+    let (clients, mut status) = (Client::all(&args.host)?, 0);
+    for client in &clients {
+        if clients.len() > 1 {
+            super::print(format!("the host at {}\n", client.address()))?;
+        }
+        status = status.max(steer(client, command, args.name.clone()).await?);
+    }
+    Ok(status)
+}
+
+async fn steer(client: &Client, command: &str, name: Option<String>) -> anyhow::Result<u8> {
     let send =
         async |subject: &str, path: &[&str]| match client.call(Method::POST, path).await.context(subject.to_owned()) {
             Ok(reply) => super::print(format!(
@@ -28,7 +38,7 @@ pub async fn execute(command: &str, args: Args) -> anyhow::Result<u8> {
             )),
             Err(error) => Ok(super::fail(FAILURE, &error)),
         };
-    let names = match args.name {
+    let names = match name {
         Some(name) => vec![name],
         None if command == "reload" => return send("reload", &["reload"]).await,
         None => match client.loops(None).await {
