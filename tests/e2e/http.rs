@@ -193,7 +193,7 @@ fn only_a_request_that_is_safe_to_repeat_survives_a_stale_connection() {
         host.log().all("iteration-failure").len()
     };
     assert_eq!(run(format!("http.get {url}/")), 0);
-    assert!(run(format!("http.post {url}/ x")) > 0);
+    assert!(run(format!("http.post {url}/ ")) > 0);
 }
 
 #[test]

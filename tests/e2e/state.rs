@@ -135,7 +135,7 @@ fn the_command_line_reads_and_writes_it(scene: &Scene, store: &str) {
 fn sigkills_lose_no_acknowledged_commit_and_tear_none(scene: &Scene, store: &str) {
     let mut random = fastrand::Rng::with_seed(200);
     let (kills, mut acknowledged) = (if store.ends_with("local") { 200 } else { 20 }, 0);
-    for _ in 0..=kills {
+    for round in 0..=kills {
         let mut host = scene
             .puppet(
                 store,
@@ -144,6 +144,9 @@ fn sigkills_lose_no_acknowledged_commit_and_tear_none(scene: &Scene, store: &str
             .start();
         let [first, last] = [(); 2].map(|()| host.logs("output").text("message").parse().unwrap_or(0));
         assert!(first == last && first >= acknowledged, "{first} and {last} after {acknowledged} acknowledged commits");
+        if round % 2 == 0 {
+            host.logs("iteration-success");
+        }
         std::thread::sleep(Duration::from_micros(random.u64(..15_000)));
         acknowledged = first + host.kill().all("iteration-success").len();
     }

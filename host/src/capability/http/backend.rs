@@ -24,6 +24,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const PING_PERIOD: Duration = Duration::from_secs(10);
 const MAX_CLIENTS: usize = 4;
 
+type Pool = Client<Connector, Body>;
+
 #[async_trait]
 pub trait HttpBackend: Send + Sync {
     async fn send(
@@ -38,7 +40,7 @@ pub struct LiveHttp {
     trust: Trust,
     threads: ThreadShare,
     /// One for each connect timeout, which is fixed for a whole client.
-    clients: Mutex<Vec<(Option<Duration>, Client<Connector, Body>)>>,
+    clients: Mutex<Vec<(Option<Duration>, Pool)>>,
 }
 
 /// The connection of a request that is under way. Unless it answers, it is not used again.
@@ -83,7 +85,7 @@ impl LiveHttp {
         Self { trust, threads, clients: Mutex::default() }
     }
 
-    fn client(&self, timeout: Option<Duration>) -> anyhow::Result<Client<Connector, Body>> {
+    fn client(&self, timeout: Option<Duration>) -> anyhow::Result<Pool> {
         let mut clients = self.clients.lock();
         if let Some((_, client)) = clients.iter().find(|(its_timeout, _)| *its_timeout == timeout) {
             return Ok(client.clone());
