@@ -33,3 +33,13 @@ fn a_link_that_the_plugin_could_have_made_does_not_widen_its_grant() {
     host.says("can make links");
     assert!(!host.drain().output().contains(&"theirs"));
 }
+
+#[test]
+fn a_name_that_is_not_utf8_hides_nothing_else() {
+    let scene = scene();
+    scene.shell(r#"mkdir spool && touch -d 2001-01-01 spool/a spool/z "spool/$(printf 'caf\351')""#).exits(0);
+    let flags = "--dir spool::/data::rw --env MAX_AGE=1d --max-iterations 2";
+    let log = scene.run(harness::guest("prune_files"), flags).exits(0);
+    assert_eq!(log.text.matches("not UTF-8").count(), 1);
+    assert_eq!(std::fs::read_dir(scene.path("spool")).unwrap().count(), 1);
+}

@@ -8,13 +8,17 @@ use std::sync::{Arc, OnceLock, Weak};
 use anyhow::Context;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use wasmtime::component::ResourceTable;
+use wasmtime::component::{Linker, Resource, ResourceTable};
 use wasmtime_wasi::filesystem::Descriptor;
+use wasmtime_wasi::filesystem::WasiFilesystemView;
+use wasmtime_wasi::p2::bindings::filesystem::types::{DirectoryEntryStream, ErrorCode, HostDirectoryEntryStream};
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
+use wasmtime_wasi_http::WasiHttpView;
 
-use super::unit::{Capability, GrantContext, InstanceContext};
+use super::unit::{Access, Capability, GrantContext, InstanceContext};
 use crate::config::DirGrant;
 use crate::error::Error;
+use crate::event::EventKind;
 use crate::outcome::Failure;
 
 /// A loop gets no new instance while this many of its calls are stuck, beyond one for each lane.
@@ -46,6 +50,33 @@ impl Capability for Files {
     type Grant = FilesGrant;
 
     const SETTINGS: &[&str] = &["dir"];
+
+    /// WASI cannot spell a name that is not UTF-8, and guests' libraries drop a whole listing at its error for one.
+    fn link<T: WasiHttpView + 'static>(
+        linker: &mut Linker<T>,
+        access: fn(&mut T) -> Access<'_, Self>,
+    ) -> wasmtime::Result<()> {
+        let mut types = linker.allow_shadowing(true).instance("wasi:filesystem/types@0.2.12")?;
+        types.func_wrap_async(
+            "[method]directory-entry-stream.read-directory-entry",
+            move |mut store, (stream,): (Resource<DirectoryEntryStream>,)| {
+                Box::new(async move {
+                    let Access { capability, wasi } = access(store.data_mut());
+                    loop {
+                        match wasi.filesystem().read_directory_entry(Resource::new_borrow(stream.rep())).await {
+                            Err(error) if error.downcast_ref() == Some(&ErrorCode::IllegalByteSequence) => {
+                                capability.note_skipped_name()
+                            }
+                            Err(error) => return Ok((Err(error.downcast()?),)),
+                            Ok(entry) => return Ok((Ok(entry),)),
+                        }
+                    }
+                })
+            },
+        )?;
+        linker.allow_shadowing(false);
+        Ok(())
+    }
 
     fn grant(context: &GrantContext<'_>, previous: Option<&FilesGrant>) -> Result<FilesGrant, Error> {
         let resolved: Vec<_> = context.settings.dir.iter().map(resolve).collect();
@@ -105,6 +136,11 @@ impl Capability for Files {
 }
 
 impl Files {
+    fn note_skipped_name(&self) {
+        let message = "a granted folder has a name that is not UTF-8, which the plugin cannot see; rename it";
+        self.opened.iter().for_each(|(instance, _)| instance.complain(message.into(), EventKind::warning));
+    }
+
     /// Whether a granted path now names another folder than the one that the instance has, if it has any.
     #[inline]
     pub fn have_moved(&self) -> Option<BoxFuture<'static, bool>> {
