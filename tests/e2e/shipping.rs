@@ -205,3 +205,38 @@ fn a_registry_that_answers_503_is_worth_trying_again_and_a_missing_tag_is_not() 
     web.answer("/v2/job/manifests/1", 404, &[], r#"{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "no"}]}"#);
     scene.run(&tag, "--cache-dir cache").exits(2);
 }
+
+#[test]
+fn a_credential_helper_opens_a_registry() {
+    let scene = scene();
+    scene.write("passwords", output(Command::new("htpasswd").args(["-Bbn", "me", "hunter2"])));
+    let registry = Registry::start(&scene, "auth: { htpasswd: { realm: test, path: passwords } }");
+    scene.write("docker/config.json", format!(r#"{{"credHelpers": {{"{}": "test"}}}}"#, registry.address));
+    scene.write(
+        "bin/docker-credential-test",
+        "#!/bin/sh\ncat > asked\necho '{\"Username\": \"me\", \"Secret\": \"hunter2\"}'",
+    );
+    let push = format!(
+        "chmod +x bin/* && PATH=$PWD/bin:$PATH DOCKER_CONFIG=docker $HOST push {} {}",
+        guest("empty").display(),
+        registry.tag()
+    );
+    scene.shell(&push).exits(0).omits("hunter2");
+    assert_eq!(scene.read("asked").trim(), registry.address);
+}
+
+#[test]
+fn a_large_plugin_is_pushed_without_chunks() {
+    let scene = scene();
+    let mut registry = Registry::start(&scene, "");
+    wat(
+        &scene,
+        "p.wasm",
+        &module("").replacen("(module", &format!("(module (@custom \"pad\" \"{}\")", "x".repeat(6 << 20)), 1),
+    );
+    scene.command(&format!("push p.wasm {}", registry.tag())).exits(0);
+    let server = registry.server.as_mut().unwrap();
+    server.says("PUT /v2/team/job/manifests/stable");
+    assert!(server.seen.iter().all(|line| !line.contains("PATCH")));
+    scene.run(registry.tag(), "--max-iterations 1 --cache-dir cache").exits(0);
+}
