@@ -13,8 +13,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::address::{Address, Connection};
+use crate::clock::Moment;
 use crate::config::{HostSettings, Secret};
 use crate::event::{Emitter, EventKind};
+use crate::fleet::MemberId;
 
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -32,6 +34,8 @@ pub struct Link {
     events: Emitter,
     current: Mutex<Option<Current>>,
     members: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Members whose latest exchange failed, and when. In a Cluster, other shards may answer all the while.
+    cut_off: Mutex<BTreeMap<MemberId, Moment>>,
     /// Keeps an older list of pauses from replacing a newer one.
     exchanging_pauses: tokio::sync::Mutex<()>,
 }
@@ -58,6 +62,7 @@ impl Link {
             events,
             current: Mutex::default(),
             members: Mutex::default(),
+            cut_off: Mutex::default(),
             exchanging_pauses: tokio::sync::Mutex::default(),
         }
     }
@@ -73,6 +78,19 @@ impl Link {
 
     pub fn unregister(&self, id: &str) {
         self.members.lock().remove(id);
+    }
+
+    pub fn note_exchange(&self, member: MemberId, has_failed: bool) {
+        let mut cut_off = self.cut_off.lock();
+        cut_off.remove(&member);
+        cut_off.extend(has_failed.then(|| (member, Moment::now())));
+    }
+
+    /// One that has not tried for two leases has left.
+    fn is_any_member_cut_off(&self) -> bool {
+        let (mut cut_off, now) = (self.cut_off.lock(), Moment::now());
+        cut_off.retain(|_, failed| now < *failed + self.lease + self.lease);
+        !cut_off.is_empty()
     }
 
     pub fn run_id(&self) -> String {
@@ -146,8 +164,6 @@ impl Link {
         self.tried.cancel();
         self.members.lock().values().for_each(|wake| wake.notify_one());
 
-        // By then every loop's exchange has had time to fail, as it would on a shard that is still down.
-        let proven = tokio::time::Instant::now() + self.reply_timeout() + self.renewal_period();
         let pauses_changed = Notify::new();
         let listen = async {
             while let Some(push) = pushes.recv().await {
@@ -176,7 +192,7 @@ impl Link {
                 if address.resolve().await.is_ok_and(|now| addresses(&now) != addresses(&nodes)) {
                     bail!("Sentinel has chosen a new master");
                 }
-                if tokio::time::Instant::now() >= proven && outage.take().is_some() {
+                if !self.is_any_member_cut_off() && outage.take().is_some() {
                     self.events.emit(EventKind::info("Redis is back"));
                 }
             }

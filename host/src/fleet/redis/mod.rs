@@ -80,7 +80,9 @@ impl SharedLedger for RedisLedger {
             anyhow::Ok(script::answer(&self.link.invoke::<String>(&call).await?)?)
         };
         // The link logs what is wrong, once for all loops.
-        exchange.await.unwrap_or(Answer::Unreachable)
+        let answer = exchange.await;
+        self.link.note_exchange(self.member, answer.is_err());
+        answer.unwrap_or(Answer::Unreachable)
     }
 
     async fn news(&self) {
