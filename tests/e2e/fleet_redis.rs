@@ -183,3 +183,43 @@ fn a_shard_that_is_down_is_reported_once() {
     (0..6).for_each(|_| host.succeeds_anew("clock"));
     assert_eq!(host.kill().omits("Redis is back").text.matches("waiting for Redis").count(), 1);
 }
+
+#[test]
+fn works_with_a_sentinel_that_has_a_password_and_tls() {
+    let (authority, [master_port, sentinel_port]) = (Authority::default(), [(); 2].map(|()| harness::free_port()));
+    let (certificate, key, root) = (authority.certificate_file(), authority.key_file(), authority.ca_file());
+    let tls = format!(
+        "tls-auth-clients no\ntls-cert-file {certificate:?}\ntls-key-file {key:?}\ntls-ca-cert-file {root:?}\ntls-replication yes"
+    );
+    let _master = Redis::start_with(&format!("requirepass hunter2\ntls-port {master_port}\n{tls}"));
+    let _sentinel = Redis::start_with(&format!(
+        "sentinel resolve-hostnames yes\nsentinel announce-hostnames yes\nsentinel monitor main localhost {master_port} 1
+         sentinel auth-pass main hunter2\nrequirepass other\ntls-port {sentinel_port}\n{tls}"
+    ));
+    let url = format!("rediss+sentinel://:hunter2@localhost:{sentinel_port}/main?sentinel-password=other");
+    share_a_limit(&on(&url), |host| host.env("SSL_CERT_FILE", &root), |_| ());
+}
+
+#[test]
+fn follows_a_cluster_failover() {
+    let mut nodes = Redis::cluster();
+    nodes.sort_by_key(|node| node.try_run::<bool>("EXISTS {wasm-iterate/puppet}").is_err());
+    let [master, other, _] = &mut nodes;
+    let replica = Redis::start_with(&format!("cluster-enabled yes\ncluster-port {}", harness::free_port()));
+    let (_, bus): (String, u16) = master.run("CONFIG GET cluster-port");
+    master.run::<()>("CONFIG SET repl-diskless-sync-delay 0");
+    replica.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", master.port));
+    let follow = format!("CLUSTER REPLICATE {}", master.run::<String>("CLUSTER MYID"));
+    harness::eventually("the replica follows", || replica.try_run::<()>(&follow).ok());
+    let knows_replica = |node: &Redis| node.run::<String>("CLUSTER NODES").contains("slave");
+    harness::eventually("the cluster knows it", || knows_replica(other).then_some(()));
+    share_a_limit(
+        &on(&other.url()),
+        |host| host,
+        |hosts| {
+            master.halt();
+            replica.run::<()>("CLUSTER FAILOVER TAKEOVER");
+            hosts[0].says("emptied or replaced");
+        },
+    );
+}

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use harness::{Process, Scene, Signal, Web, free_port, guest, output};
+use harness::{Authority, Invocation, Process, Scene, Signal, Web, free_port, guest, output};
 
 use crate::support::{module, new_key, scene, sign, wat};
 
@@ -14,7 +14,7 @@ struct Registry {
 impl Registry {
     fn start(scene: &Scene, more_config: &str) -> Self {
         let address = format!("127.0.0.1:{}", free_port());
-        scene.write("registry.yml", format!("version: 0.1\nstorage: {{ filesystem: {{ rootdirectory: {:?} }} }}\nhttp: {{ addr: '{address}' }}\n{more_config}", scene.path("registry")));
+        scene.write("registry.yml", format!("version: 0.1\nstorage: {{ filesystem: {{ rootdirectory: {:?} }} }}\nhttp:\n  addr: '{address}'\n{more_config}", scene.path("registry")));
         let mut server = Process::spawn(scene.program("docker-registry").args(["serve", "registry.yml"]));
         server.says("listening on");
         Self { server: Some(server), address }
@@ -86,8 +86,13 @@ fn dockers_credentials_open_a_registry_with_a_password() {
 }
 
 #[test]
-fn a_registrys_token_service_is_used() {
-    let (scene, web) = (scene(), Web::start());
+fn a_registry_over_tls_with_a_token_service_works() {
+    let (scene, authority, proxy) = (scene(), Authority::default(), Web::start());
+    let web = Web::start_tls(&authority);
+    let certify = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=registry -keyout tls.key -out tls.crt \
+                   -addext subjectAltName=DNS:registry.test -addext basicConstraints=CA:FALSE";
+    scene.shell(certify).exits(0);
+    scene.write("roots.pem", scene.read("tls.crt") + &std::fs::read_to_string(authority.ca_file()).unwrap());
     scene.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=tokens -keyout token.key -out token.crt").exits(0);
     let claims = r#"{"iss":"test","aud":"test","exp":9999999999,"access":[{"type":"repository","name":"team/job","actions":["pull","push"]}]}"#;
     let jwt = r#"url() { base64 -w0 | tr '+/' '-_' | tr -d =; }
@@ -102,15 +107,17 @@ fn a_registrys_token_service_is_used() {
             &format!(r#"{{"token": "{token}"}}"#),
         );
     }
-    let registry = Registry::start(
-        &scene,
-        &format!(
-            "auth: {{ token: {{ realm: '{}/token', service: test, issuer: test, rootcertbundle: token.crt }} }}",
-            web.url
-        ),
+    let tokens = format!(
+        "auth: {{ token: {{ realm: '{}/token', service: test, issuer: test, rootcertbundle: token.crt }} }}",
+        web.url
     );
-    scene.command(&format!("push {} {}", guest("empty").display(), registry.tag())).exits(0);
-    scene.run(registry.tag(), "--max-iterations 1").exits(0);
+    let registry = Registry::start(&scene, &format!("  tls: {{ certificate: tls.crt, key: tls.key }}\n{tokens}"));
+    // A name other than loopback's means TLS, and the test's proxy takes every name to loopback.
+    let tag = registry.tag().replace("127.0.0.1", "registry.test");
+    let trusting = |host: Invocation| host.env("HTTPS_PROXY", &proxy.url).env("SSL_CERT_FILE", "roots.pem");
+    trusting(scene.command(&format!("push {} {tag}", guest("empty").display()))).exits(0);
+    trusting(scene.run(&tag, "--max-iterations 1")).exits(0);
+    trusting(scene.run(&tag, "")).env("SSL_CERT_FILE", authority.ca_file()).exits(2);
 }
 
 #[test]
