@@ -1,5 +1,9 @@
 //! Granted folders that change while a loop runs.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use crate::support::scene;
 
 #[test]
@@ -32,6 +36,31 @@ fn a_link_that_the_plugin_could_have_made_does_not_widen_its_grant() {
     scene.shell("rm -r work/inbox && ln -s ../elsewhere work/inbox").exits(0);
     host.says("can make links");
     assert!(!host.drain().output().contains(&"theirs"));
+}
+
+#[test]
+fn a_link_that_comes_and_goes_is_never_followed() {
+    let scene = scene();
+    scene.write("work/inbox/name", "mine");
+    scene.write("elsewhere/name", "theirs");
+    let (inbox, link) = (scene.path("work/inbox"), scene.path("work/link"));
+    std::os::unix::fs::symlink("../elsewhere", &link).unwrap();
+    let flags = "--dir work::work::rw --dir work/inbox::inbox --instance fresh --wait-time 0 \
+                 --wait-time-after-fail 0 --max-failures 0 --max-iterations 3000";
+    let mut host = scene.puppet(flags, &["file.read inbox/name"]).start();
+    host.says("mine");
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                renameat_with(CWD, &inbox, CWD, &link, RenameFlags::EXCHANGE).unwrap();
+            }
+        });
+        host.process.wait();
+        is_over.store(true, Ordering::Relaxed);
+    });
+    let log = host.log();
+    assert!(log.text.contains("can make links") && !log.output().contains(&"theirs"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use wasmtime::component::{Linker, ResourceTable};
 use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::p1::WasiP1Ctx;
@@ -70,6 +71,11 @@ macro_rules! capabilities {
             #[inline]
             pub fn is_stale(&self) -> bool {
                 $(self.$field.is_stale())||+
+            }
+
+            #[inline]
+            pub fn staleness_probes(&self) -> impl Iterator<Item = BoxFuture<'static, bool>> + use<> {
+                std::iter::empty()$(.chain(self.$field.probe_staleness()))+
             }
 
             #[inline]

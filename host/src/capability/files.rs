@@ -1,6 +1,7 @@
 //! `wasi:filesystem`: granted folders, and a cap on the calls that killed instances leave stuck in them.
 
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
@@ -8,6 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use anyhow::Context;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use rustix::fs::{Mode, OFlags};
 use wasmtime::component::{Linker, Resource, ResourceTable};
 use wasmtime_wasi::filesystem::Descriptor;
 use wasmtime_wasi::filesystem::WasiFilesystemView;
@@ -33,7 +35,7 @@ pub struct FilesGrant {
 }
 
 /// A folder's device and inode, which no other has while it is open.
-type FolderId = Option<(u64, u64)>;
+type FolderId = (u64, u64);
 
 /// The files of dropped instances. A call keeps its file alive for as long as it keeps its thread.
 #[derive(Default)]
@@ -41,9 +43,15 @@ struct StuckCalls(Mutex<Vec<Weak<File>>>);
 
 #[derive(Default)]
 pub struct Files {
-    opened: Option<(Arc<InstanceContext>, Vec<FolderId>)>,
-    stuck: Option<Arc<StuckCalls>>,
+    /// None where no folder is granted.
+    opened: Option<Arc<OpenFolders>>,
     held_at_the_end: Vec<Weak<File>>,
+}
+
+struct OpenFolders {
+    instance: Arc<InstanceContext>,
+    ids: Vec<FolderId>,
+    stuck: Arc<StuckCalls>,
 }
 
 impl Capability for Files {
@@ -110,22 +118,28 @@ impl Capability for Files {
         let (settings, at_load) = (instance.settings.clone(), grant.dirs.clone());
         let private = grant.private.get().cloned().unwrap_or_default();
         let mut builder = Box::new(std::mem::replace(wasi, WasiCtxBuilder::new()));
-        let open = move || {
-            let ids = identify(&settings.dir);
-            open_all(&settings.dir, &at_load, &private, &mut builder).map(|()| (builder, ids))
-        };
+        let open = move || open_all(&settings.dir, &at_load, &private, &mut builder).map(|ids| (builder, ids));
         let (builder, ids) =
             Box::pin(instance.threads.run(open)).await?.map_err(|error| Failure::retry(format!("dir: {error:#}")))?;
         *wasi = *builder;
-        Ok(Self {
-            opened: Some((instance.clone(), ids)),
-            stuck: Some(grant.stuck.clone()),
-            held_at_the_end: Vec::new(),
-        })
+        let opened = OpenFolders { instance: instance.clone(), ids, stuck: grant.stuck.clone() };
+        Ok(Self { opened: Some(Arc::new(opened)), held_at_the_end: Vec::new() })
+    }
+
+    /// Whether a granted path now names another folder than the one that the instance has.
+    #[inline]
+    fn probe_staleness(&self) -> Option<BoxFuture<'static, bool>> {
+        let opened = self.opened.clone()?;
+        let threads = opened.instance.threads.clone();
+        let have_moved = move || {
+            let now = opened.instance.settings.dir.iter().map(|dir| dir.host.metadata().ok().map(identify));
+            now.ne(opened.ids.iter().copied().map(Some))
+        };
+        Some(Box::pin(async move { threads.run(have_moved).await.unwrap_or(true) }))
     }
 
     fn detach(&mut self, table: &mut ResourceTable) {
-        if self.stuck.is_some() {
+        if self.opened.is_some() {
             let descriptors = table.iter_mut().filter_map(|entry| entry.downcast_ref());
             self.held_at_the_end.extend(descriptors.map(|descriptor| match descriptor {
                 Descriptor::File(file) => Arc::downgrade(&file.file),
@@ -138,27 +152,17 @@ impl Capability for Files {
 impl Files {
     fn note_skipped_name(&self) {
         let message = "a granted folder has a name that is not UTF-8, which the plugin cannot see; rename it";
-        self.opened.iter().for_each(|(instance, _)| instance.complain(message.into(), EventKind::warning));
-    }
-
-    /// Whether a granted path now names another folder than the one that the instance has, if it has any.
-    #[inline]
-    pub fn have_moved(&self) -> Option<BoxFuture<'static, bool>> {
-        let (instance, ids) = self.opened.clone()?;
-        let settings = instance.settings.clone();
-        Some(Box::pin(
-            async move { instance.threads.run(move || identify(&settings.dir) != ids).await.unwrap_or(true) },
-        ))
+        self.opened.iter().for_each(|opened| opened.instance.complain(message.into(), EventKind::warning));
     }
 }
 
 impl Drop for Files {
     fn drop(&mut self) {
-        let Some(stuck) = &self.stuck else { return };
+        let Some(opened) = &self.opened else { return };
         self.held_at_the_end.retain(|file| file.strong_count() > 0);
         self.held_at_the_end.sort_by_key(Weak::as_ptr);
         self.held_at_the_end.dedup_by_key(|file| file.as_ptr());
-        stuck.0.lock().append(&mut self.held_at_the_end);
+        opened.stuck.0.lock().append(&mut self.held_at_the_end);
     }
 }
 
@@ -187,8 +191,13 @@ fn resolve(grant: &DirGrant) -> anyhow::Result<DirGrant> {
     Ok(DirGrant { host, ..grant.clone() })
 }
 
-fn identify(dirs: &[DirGrant]) -> Vec<FolderId> {
-    dirs.iter().map(|dir| dir.host.metadata().ok().map(|folder| (folder.dev(), folder.ino()))).collect()
+fn identify(folder: std::fs::Metadata) -> FolderId {
+    (folder.dev(), folder.ino())
+}
+
+/// Whether one of two resolved paths holds the other.
+pub fn overlaps(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
 }
 
 /// Opens what the paths name now. What has changed since the load is checked again.
@@ -197,33 +206,39 @@ fn open_all(
     at_load: &[DirGrant],
     private: &[PathBuf],
     wasi: &mut WasiCtxBuilder,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Vec<FolderId>> {
+    let mut ids = Vec::new();
     for (dir, before) in dirs.iter().zip(at_load) {
-        let (now, shown) = (resolve(dir)?.host, dir.host.display());
+        let cannot_open = || format!("cannot open the folder {}", dir.host.display());
+        let folder = rustix::fs::open(&dir.host, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        let folder = File::from(folder.with_context(cannot_open)?);
+        // The name is not used again, or another lane could swap it for a link after the check.
+        let handle = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+        let now = handle.read_link().context("granted folders need /proc")?;
         if now != before.host {
-            let overlaps = |folder: &PathBuf| folder.starts_with(&now) || now.starts_with(folder);
-            anyhow::ensure!(
-                !private.iter().any(overlaps),
-                "{shown} now overlaps data-dir or cache-dir; point it elsewhere"
-            );
-            let writable = at_load.iter().filter(|other| other.writable).map(|other| &other.host);
-            let parents: Vec<_> = dir
-                .host
-                .ancestors()
-                .skip(1)
-                .filter_map(|parent| Path::new(".").join(parent).canonicalize().ok())
-                .collect();
-            let mut holders = writable.filter(|root| {
-                parents.iter().map(PathBuf::as_path).chain(before.host.parent()).any(|parent| parent.starts_with(root))
-            });
-            anyhow::ensure!(
-                holders.all(|root| now.starts_with(root)),
-                "{shown} now leads out of a folder in which the plugin can make links; reload if that is meant"
-            );
+            check_move(&dir.host, &before.host, &now, at_load, private)?;
         }
         let permissions = if dir.writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
-        wasi.preopened_dir(now, &dir.guest, permissions)
-            .map_err(|error| anyhow::anyhow!("cannot open {shown}: {error}"))?;
+        wasi.preopened_dir(handle, &dir.guest, permissions).map_err(anyhow::Error::from).with_context(cannot_open)?;
+        ids.push(identify(folder.metadata()?));
     }
+    Ok(ids)
+}
+
+/// Checks a path that led to `before` at the load, and leads to `now`.
+fn check_move(path: &Path, before: &Path, now: &Path, at_load: &[DirGrant], private: &[PathBuf]) -> anyhow::Result<()> {
+    let shown = path.display();
+    anyhow::ensure!(
+        !private.iter().any(|folder| overlaps(folder, now)),
+        "{shown} now overlaps data-dir or cache-dir; point it elsewhere"
+    );
+    let resolved = path.ancestors().skip(1).filter_map(|parent| Path::new(".").join(parent).canonicalize().ok());
+    let parents: Vec<_> = resolved.chain(before.parent().map(Path::to_owned)).collect();
+    let writable = at_load.iter().filter(|other| other.writable).map(|other| &other.host);
+    let mut holders = writable.filter(|root| parents.iter().any(|parent| parent.starts_with(root)));
+    anyhow::ensure!(
+        holders.all(|root| now.starts_with(root)),
+        "{shown} now leads out of a folder in which the plugin can make links; reload if that is meant"
+    );
     Ok(())
 }

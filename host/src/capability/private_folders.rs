@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::files::overlaps;
 use super::grants::Grants;
 use crate::config::{DirGrant, HostSettings};
 use crate::error::Error;
@@ -78,7 +79,7 @@ fn overlap(granted: impl Iterator<Item = impl AsRef<Path>>, setting: &str, folde
     let mut granted = granted.peekable();
     granted.peek()?;
     let folder = real_path(folder);
-    let granted = granted.find(|granted| folder.starts_with(granted) || granted.as_ref().starts_with(&folder))?;
+    let granted = granted.find(|granted| overlaps(granted.as_ref(), &folder))?;
     Some(format!(
         "{} overlaps {setting} ({}), which no plugin may reach; grant a narrower folder, or set {setting} elsewhere",
         granted.as_ref().display(),

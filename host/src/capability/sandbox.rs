@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use wasmtime::component::Linker;
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::{WasiCtxBuilder, WasiCtxView, WasiView};
@@ -68,8 +69,8 @@ impl Sandbox {
     }
 
     #[inline]
-    pub fn folders_have_moved(&self) -> Option<futures_util::future::BoxFuture<'static, bool>> {
-        self.capabilities.files.have_moved()
+    pub fn staleness_probes(&self) -> impl Iterator<Item = BoxFuture<'static, bool>> + use<> {
+        self.capabilities.staleness_probes()
     }
 
     /// Emits unfinished lines, and gives the last lines of the iteration's standard error.

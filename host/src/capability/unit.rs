@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use wasmtime::component::{HasData, Linker, ResourceTable};
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::{WasiCtxBuilder, WasiView};
@@ -56,6 +57,12 @@ pub trait Capability: Send + Sized + 'static {
     #[inline]
     fn is_stale(&self) -> bool {
         false
+    }
+
+    /// The same question, where only I/O can answer it.
+    #[inline]
+    fn probe_staleness(&self) -> Option<BoxFuture<'static, bool>> {
+        None
     }
 
     /// Whether the iteration did anything that [`Self::end_iteration`] must see to.

@@ -95,10 +95,12 @@ impl Handler for Plugin {
         if kept.instance.as_ref().is_some_and(|instance| instance.store.data().is_stale()) {
             kept.instance = None;
         }
-        if let Some(have_moved) = kept.instance.as_ref().and_then(|instance| instance.store.data().folders_have_moved())
-            && have_moved.await
-        {
-            kept.instance = None;
+        if let Some(instance) = &kept.instance {
+            for is_stale in instance.store.data().staleness_probes() {
+                if is_stale.await {
+                    kept.instance = None;
+                }
+            }
         }
         loop {
             let pooled = code.pooled.as_ref().filter(|_| !kept.on_demand);
