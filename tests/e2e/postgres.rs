@@ -103,6 +103,25 @@ fn a_timeout_or_a_kill_cancels_the_query_and_frees_its_locks() {
 }
 
 #[test]
+fn a_cancel_goes_to_the_statements_server_though_its_name_has_moved() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let sql = postgres.connect();
+    sql.run("create table t (n int); select pg_advisory_lock(1)");
+    scene.write("hosts", "127.0.0.1 database.test\n");
+    let url = postgres.url().replace("127.0.0.1", "database.test").replace("localhost", "database.test");
+    let script = ["sql.query insert into t select 1 from pg_advisory_xact_lock(1)"];
+    let host =
+        client(&scene, &url, "--graceful-shutdown-timeout 10ms", &script).with_hosts_file(&scene.path("hosts")).start();
+    sql.until("select count(*) from pg_locks where not granted", "1");
+    scene.write("hosts", "127.0.0.2 database.test\n");
+    scene.shell("touch -d tomorrow hosts").exits(0);
+    host.signal(Signal::TERM);
+    host.exits(3);
+    sql.until(ACTIVE, "0");
+    assert_eq!(sql.run("select count(*) from t"), "0");
+}
+
+#[test]
 fn works_behind_pgbouncer_in_transaction_mode() {
     let postgres = Postgres::start();
     let bouncer = postgres.bouncer();

@@ -112,13 +112,21 @@ impl Invocation {
 
     /// Sets the wall clock that it sees, as libfaketime reads it: `-2s`, or `@2040-01-02 02:30:00` in UTC.
     pub fn with_clock(self, clock: &str) -> Self {
-        let folders = fs::read_dir("/usr/lib").unwrap().flatten();
-        let library =
-            folders.map(|folder| folder.path().join("faketime/libfaketimeMT.so.1")).find(|path| path.exists());
-        self.env("LD_PRELOAD", library.expect("libfaketime is installed"))
+        self.preloading("faketime/libfaketimeMT.so.1")
             .env("FAKETIME", clock)
             .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
             .env("TZ", "UTC")
+    }
+
+    /// Makes it look names up in this file, which is read again when it changes.
+    pub fn with_hosts_file(self, path: &Path) -> Self {
+        self.preloading("libnss_wrapper.so").env("NSS_WRAPPER_HOSTS", path)
+    }
+
+    fn preloading(self, library: &str) -> Self {
+        let folders = fs::read_dir("/usr/lib").unwrap().flatten();
+        let path = folders.map(|folder| folder.path().join(library)).find(|path| path.exists());
+        self.env("LD_PRELOAD", path.unwrap_or_else(|| panic!("{library} is not installed")))
     }
 
     pub fn start(mut self) -> Host {
