@@ -6,6 +6,9 @@ use std::time::Duration;
 /// The longest message or line of output, in bytes.
 pub const MAX_LINE: usize = 16 * 1024;
 
+/// What a request says of its sender, unless a plugin says otherwise.
+pub const USER_AGENT: &str = concat!("wasm-iterate/", env!("CARGO_PKG_VERSION"));
+
 /// Cuts a plugin's text to [`MAX_LINE`].
 pub fn shorten(mut text: String) -> String {
     if text.len() > MAX_LINE {

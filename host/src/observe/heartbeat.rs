@@ -165,7 +165,7 @@ async fn ping(url: &Secret, trust: Trust) -> anyhow::Result<()> {
     // The system's roots are read from files.
     let client = tokio::task::spawn_blocking(move || trust.http_client()).await??;
     let client = client.timeout(TIMEOUT).referer(false).redirect(redirect::Policy::custom(follow_if_same_ping));
-    let client = client.user_agent(concat!("wasm-iterate/", env!("CARGO_PKG_VERSION"))).build()?;
+    let client = client.user_agent(crate::text::USER_AGENT).build()?;
     let mut waits = RETRY_WAITS.into_iter();
     loop {
         let error = match client

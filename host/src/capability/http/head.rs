@@ -21,8 +21,6 @@ pub fn prepare(head: &mut Parts) -> Option<Url> {
         head.headers.entry(AUTHORIZATION).or_insert(format!("Basic {login}").parse().ok()?);
     }
     head.headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-    head.headers
-        .entry(USER_AGENT)
-        .or_insert(HeaderValue::from_static(concat!("wasm-iterate/", env!("CARGO_PKG_VERSION"))));
+    head.headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(crate::text::USER_AGENT));
     Some(origin)
 }
