@@ -35,7 +35,7 @@ lint: setup wasm-target
 	tests/tools/lint-scripts
 
 deny:
-	command -v cargo-deny || cargo install cargo-deny --locked --root target/tools
+	command -v cargo-deny || tests/tools/install-deny
 	cargo deny --workspace check licenses bans
 
 package: wasm-target
