@@ -1,6 +1,6 @@
 //! Hashes and unguessable names.
 
-use ring::digest::{Context, SHA256};
+use aws_lc_rs::digest::{Context, SHA256};
 
 pub type Hash = [u8; 32];
 

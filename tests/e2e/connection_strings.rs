@@ -8,7 +8,7 @@ const WHERE_AM_I: &str = "select concat_ws(' ', current_setting('port'), host(in
     current_database(), current_setting('work_mem'), current_setting('timezone'), ssl, version, client_dn) \
     from pg_stat_ssl where pid = pg_backend_pid()";
 
-const CERTIFICATES: &str = r#"set -e; umask 077
+pub const CERTIFICATES: &str = r#"set -e; umask 077
     new="-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
     own() { openssl req -x509 $new -subj "/CN=$2" -keyout $1.key -out $1.crt; }
     issue() {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use harness::{Authority, Log, Redis};
 
+use crate::connection_strings::CERTIFICATES;
 use crate::fleet::{TIMED, all_go_on, drain, on, share_a_limit, start};
 use crate::support::{listening, peak, scene};
 
@@ -110,6 +111,27 @@ fn works_with_a_password_and_tls() {
 }
 
 #[test]
+fn trusts_a_self_signed_or_version_1_certificate_only_under_a_named_root() {
+    let scene = scene();
+    scene.shell(CERTIFICATES).exits(0);
+    for (certificate, root, refusal) in [
+        ("self", "self", None),
+        ("plain", "root", None),
+        ("self", "root", Some("is self-signed")),
+        ("plain", "other", Some("UnknownIssuer")),
+        ("elsewhere", "root", Some("is not for the host")),
+    ] {
+        let (port, files) = (harness::free_port(), scene.path(certificate).display().to_string());
+        let _redis = Redis::start_with(&format!(
+            "tls-port {port}\ntls-auth-clients no\ntls-cert-file {files}.crt\ntls-key-file {files}.key"
+        ));
+        let flags = format!("{} --limit 1", on(&format!("rediss://localhost:{port}")));
+        let root = scene.path(&format!("{root}.crt"));
+        scene.puppet(&flags, &TIMED).env("SSL_CERT_FILE", root).start().says(refusal.unwrap_or("enter"));
+    }
+}
+
+#[test]
 fn losing_any_one_key_is_noticed_and_mended() {
     let (scene, redis) = (scene(), Redis::start());
     let mut hosts = start(2, || scene.puppet(&format!("{} --limit 1 --concurrency 3", on(&redis.url())), &TIMED));
@@ -182,6 +204,13 @@ fn a_shard_that_is_down_is_reported_once() {
     host.says("waiting for Redis");
     (0..6).for_each(|_| host.succeeds_anew("clock"));
     assert_eq!(host.kill().omits("Redis is back").text.matches("waiting for Redis").count(), 1);
+}
+
+#[test]
+fn works_where_only_scripts_are_refused_info() {
+    let redis = Redis::start();
+    // The hosts' own calls were made as they connected, so this is what Redis Cloud does.
+    share_a_limit(&on(&redis.url()), |host| host, |_| redis.run("ACL SETUSER default -info"));
 }
 
 #[test]

@@ -118,7 +118,7 @@ impl Server {
         let secured = tokio_rustls::TlsConnector::from(tls.config.clone()).connect(name, socket).await?;
         let session = secured.get_ref().1;
         ensure!(!tls.is_direct || session.alpn_protocol().is_some(), "the server does not take sslnegotiation=direct");
-        let end_point = session.peer_certificates().and_then(|chain| super::verify::end_point(chain.first()?));
+        let end_point = session.peer_certificates().and_then(|chain| crate::tls::verify::end_point(chain.first()?));
         Ok((Box::new(secured), end_point))
     }
 }

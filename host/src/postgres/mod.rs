@@ -16,7 +16,6 @@ mod session;
 mod statement;
 mod target;
 mod types;
-mod verify;
 
 pub use allowance::{Allowance, HeldBytes};
 pub use connection::Connection;

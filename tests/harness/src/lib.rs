@@ -47,8 +47,7 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Lets `reqwest` and `redis` build TLS clients and servers.
-#[expect(deprecated, reason = "the host uses the same provider")]
+/// Lets `reqwest` build TLS clients.
 pub fn install_tls_provider() {
-    let _already_installed = rustls::crypto::ring::default_provider().install_default();
+    let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }

@@ -63,14 +63,14 @@ impl Web {
     }
 
     /// `protocol` is what it offers by ALPN, such as `h2`.
-    #[expect(deprecated, reason = "it takes the provider that has just been installed")]
     pub fn start_tls_with(authority: &Authority, protocol: &str) -> Self {
-        crate::install_tls_provider();
         let (certificate, key) = (
             CertificateDer::from_pem_file(authority.certificate_file()),
             PrivateKeyDer::from_pem_file(authority.key_file()),
         );
-        let config = rustls::ServerConfig::builder()
+        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![certificate.unwrap()], key.unwrap());
         let mut config = config.unwrap();

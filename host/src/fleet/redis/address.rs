@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::sentinel::{Sentinel, SentinelNodeConnectionInfo};
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, IntoConnectionInfo, ProtocolVersion, PushInfo,
-    RedisResult, ScriptInvocation, TlsMode,
+    AsyncConnectionConfig, ConnectionInfo, FromRedisValue, IntoConnectionInfo, ProtocolVersion, PushInfo, RedisResult,
+    ScriptInvocation,
 };
 use tokio::sync::mpsc::UnboundedSender;
+
+use super::node::Node;
+use super::sentinel::SentinelGroup;
 
 const FORMS: &str = "expected redis[s]://[USER:PASSWORD@]HOST[:PORT][,HOST…][/DB] or \
                      redis[s]+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST…]/MASTER[/DB]";
@@ -19,18 +20,14 @@ const FORMS: &str = "expected redis[s]://[USER:PASSWORD@]HOST[:PORT][,HOST…][/
 pub enum Address {
     /// One server, or some nodes of a Cluster.
     Nodes(Vec<ConnectionInfo>),
-    Sentinel {
-        group: Box<Sentinel>,
-        master: String,
-        login: Box<SentinelNodeConnectionInfo>,
-    },
+    Sentinel(Box<SentinelGroup>),
 }
 
 #[derive(Clone)]
 pub enum Connection {
     /// With the server's `run_id`, which is empty if it will not say.
-    Single(MultiplexedConnection, String),
-    Cluster(ClusterConnection),
+    Single(Node, String),
+    Cluster(ClusterConnection<Node>),
 }
 
 impl Address {
@@ -55,26 +52,15 @@ impl Address {
             None if query.is_empty() => String::new(),
             None => bail!("the only option of a Sentinel URL is ?sentinel-password=PASSWORD"),
         };
-        let settings = nodes(scheme, login, db)?.first().context(FORMS)?.redis_settings().clone();
-        let mut login = SentinelNodeConnectionInfo::default().set_redis_connection_info(settings);
-        if Self::uses_tls(url) {
-            login = login.set_tls_mode(TlsMode::Secure);
-        }
-        let group = Sentinel::build(nodes(scheme, &sentinel_login, "")?).ok().context(FORMS)?;
-        Ok(Self::Sentinel { group: Box::new(group), master: master.to_owned(), login: Box::new(login) })
-    }
-
-    pub fn uses_tls(url: &str) -> bool {
-        ["rediss", "valkeys"].iter().any(|scheme| url.trim().starts_with(scheme))
+        let login = nodes(scheme, login, db)?.pop().context(FORMS)?;
+        Ok(Self::Sentinel(Box::new(SentinelGroup::new(nodes(scheme, &sentinel_login, "")?, master, login))))
     }
 
     /// The servers to try now, which for Sentinel is the current master.
     pub async fn resolve(&mut self) -> RedisResult<Vec<ConnectionInfo>> {
         match self {
             Self::Nodes(nodes) => Ok(nodes.clone()),
-            Self::Sentinel { group, master, login } => {
-                Ok(vec![group.async_master_for(master, Some(login)).await?.get_connection_info().clone()])
-            }
+            Self::Sentinel(group) => Ok(vec![group.master().await?]),
         }
     }
 }
@@ -88,29 +74,23 @@ impl Connection {
         pushes: UnboundedSender<PushInfo>,
     ) -> RedisResult<Self> {
         if let [node] = nodes {
-            let config = AsyncConnectionConfig::new()
-                .set_connection_timeout(Some(timeout))
-                .set_response_timeout(Some(timeout))
-                .set_push_sender(pushes.clone());
-            let mut connection =
-                Client::open(node.clone())?.get_multiplexed_async_connection_with_config(&config).await?;
-            let info: String = match redis::cmd("INFO").query_async(&mut connection).await {
+            let config = AsyncConnectionConfig::new().set_response_timeout(Some(timeout));
+            let mut node = Node::open(node, config.set_push_sender(pushes.clone())).await?;
+            let info: String = match redis::cmd("INFO").query_async(&mut node).await {
                 Err(refusal) if matches!(refusal.code(), Some("NOPERM" | "ERR")) => String::new(),
                 info => info?,
             };
             if !info.contains("cluster_enabled:1") {
                 for channel in channels {
-                    connection.subscribe(channel).await?;
+                    node.connection.subscribe(channel).await?;
                 }
                 let run_id = info.lines().find_map(|line| line.strip_prefix("run_id:")).unwrap_or_default();
-                return Ok(Self::Single(connection, run_id.to_owned()));
+                return Ok(Self::Single(node, run_id.to_owned()));
             }
         }
-        let client = ClusterClient::builder(nodes.to_vec())
-            .use_protocol(ProtocolVersion::RESP3)
-            .connection_timeout(timeout)
-            .response_timeout(timeout);
-        let mut connection = client.push_sender(pushes).build()?.get_async_connection().await?;
+        let client =
+            ClusterClient::builder(nodes.to_vec()).use_protocol(ProtocolVersion::RESP3).response_timeout(timeout);
+        let mut connection = client.push_sender(pushes).build()?.get_async_generic_connection().await?;
         for channel in channels {
             connection.subscribe(channel).await?;
         }
@@ -132,7 +112,7 @@ impl Connection {
 /// RESP3 lets one connection carry both commands and wake-ups.
 fn with_pushes(node: ConnectionInfo) -> ConnectionInfo {
     let settings = node.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-    node.set_redis_settings(settings).set_tcp_settings(redis::io::tcp::TcpSettings::default().set_nodelay(true))
+    node.set_redis_settings(settings)
 }
 
 #[cfg(test)]
@@ -147,7 +127,7 @@ mod tests {
         assert_eq!(nodes.iter().map(|node| node.addr().to_string()).collect::<Vec<_>>(), ["a:1", "b:6379"]);
         assert_eq!((nodes[1].redis_settings().password(), nodes[1].redis_settings().db()), (Some("p@"), 3));
         let sentinel = Address::parse("redis+sentinel://:p@a:1,b:2/main/1?sentinel-password=q");
-        assert!(matches!(sentinel, Ok(Address::Sentinel { master, .. }) if master == "main"));
+        assert!(matches!(sentinel, Ok(Address::Sentinel(_))));
         for bad in ["localhost:6379", "http://a", "redis://a/x", "redis+sentinel://a:1"] {
             assert!(Address::parse(bad).is_err(), "{bad}");
         }

@@ -141,9 +141,6 @@ impl Link {
         let url = self.url.current().await;
         self.url.take_warning().into_iter().for_each(|warning| self.events.emit(EventKind::warning(warning)));
         let mut address = Address::parse(&url)?;
-        if Address::uses_tls(&url) {
-            crate::tls::install_provider();
-        }
         let (push_sender, mut pushes) = mpsc::unbounded_channel();
         let pauses_channel = self.pauses_key();
         let connect = async {

@@ -4,7 +4,9 @@ mod address;
 #[cfg(test)]
 mod agreement;
 mod link;
+mod node;
 mod script;
+mod sentinel;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Once};

@@ -14,8 +14,8 @@ use rustls::version::{TLS12, TLS13};
 
 use super::files::in_home;
 use super::parameters::Parameters;
-use crate::postgres::verify::{Roots, Verifier};
 use crate::tls::Trust;
+use crate::tls::verify::{Roots, Verifier};
 
 pub struct Tls {
     pub mode: SslMode,

@@ -1,7 +1,7 @@
-//! Checks a server's certificate as libpq does.
+//! Checks a database's certificate as libpq and other clients on OpenSSL do.
 //!
-//! The web's rules are narrower. Postgres's own manual has people make certificates of version 1, self-signed ones, and
-//! ones with only a common name. Those pass here, but only under a root that the user named.
+//! The web's rules are narrower. The manuals of Postgres and Redis have people make certificates of version 1,
+//! self-signed ones, and ones with only a common name. Those pass here, but only under a root that the user named.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{BasicConstraints, KeyUsage, SubjectAltName};
 use x509_cert::{Certificate, Version};
 
-use crate::tls::Trust;
+use super::Trust;
 
 const MAX_INTERMEDIATES: u8 = 4;
 
@@ -38,6 +38,7 @@ pub struct Roots {
 }
 
 impl Roots {
+    #[cfg(feature = "plugins")]
     pub fn only(named: &Trust) -> Self {
         let mut all = RootCertStore::empty();
         all.add_parsable_certificates(named.certificates().iter().cloned());
@@ -101,7 +102,8 @@ impl ServerCertVerifier for Verifier {
         let is_under_named_root = self.leads_to_named_root(roots, &certificate, &parse_all(intermediates), now);
         if certificate.tbs_certificate.version != Version::V1 && !roots.named.contains(&certificate) {
             let parsed = ParsedCertificate::try_from(der)?;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &roots.all, intermediates, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &roots.all, intermediates, now, self.algorithms.all)
+                .map_err(|error| if self.has_signed(&certificate, &certificate) { self_signed() } else { error })?;
         } else if !is_under_named_root {
             return Err(CertificateError::UnknownIssuer.into());
         }
@@ -138,19 +140,22 @@ impl ServerCertVerifier for Verifier {
 }
 
 /// The hash of a certificate that SCRAM binds a login to, as RFC 5929 chooses it.
+#[cfg(feature = "plugins")]
 pub fn end_point(der: &CertificateDer<'_>) -> Option<Vec<u8>> {
+    use aws_lc_rs::digest;
+
     let algorithm = match parse(der).ok()?.signature_algorithm.oid.to_string().as_str() {
         // RSA and ECDSA, with MD5, SHA-1 or SHA-256.
         "1.2.840.113549.1.1.4"
         | "1.2.840.113549.1.1.5"
         | "1.2.840.113549.1.1.11"
         | "1.2.840.10045.4.1"
-        | "1.2.840.10045.4.3.2" => &ring::digest::SHA256,
-        "1.2.840.113549.1.1.12" | "1.2.840.10045.4.3.3" => &ring::digest::SHA384,
-        "1.2.840.113549.1.1.13" | "1.2.840.10045.4.3.4" => &ring::digest::SHA512,
+        | "1.2.840.10045.4.3.2" => &digest::SHA256,
+        "1.2.840.113549.1.1.12" | "1.2.840.10045.4.3.3" => &digest::SHA384,
+        "1.2.840.113549.1.1.13" | "1.2.840.10045.4.3.4" => &digest::SHA512,
         _ => return None,
     };
-    Some(ring::digest::digest(algorithm, der).as_ref().to_vec())
+    Some(digest::digest(algorithm, der).as_ref().to_vec())
 }
 
 /// The common name counts only where there is no alternative name of the kind that is wanted.
@@ -193,6 +198,11 @@ fn may_issue(issuer: &Certificate, below: u8, is_root: bool) -> bool {
     };
     let may_sign = issuer.get::<KeyUsage>().is_ok_and(|usage| usage.is_none_or(|(_, usage)| usage.key_cert_sign()));
     is_authority && may_sign && issuer.extensions.iter().flatten().all(is_understood)
+}
+
+fn self_signed() -> Error {
+    let advice = "name it as the root, with sslrootcert for Postgres or SSL_CERT_FILE for Redis";
+    Error::General(format!("the server's certificate is self-signed; {advice}"))
 }
 
 fn is_current(certificate: &Certificate, now: UnixTime) -> bool {

@@ -1,5 +1,8 @@
 //! Whom outgoing connections trust.
 
+#[cfg(any(feature = "plugins", feature = "redis"))]
+pub mod verify;
+
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
@@ -35,7 +38,7 @@ impl Trust {
     }
 
     /// Those of the file alone.
-    #[cfg(feature = "plugins")]
+    #[cfg(any(feature = "plugins", feature = "redis"))]
     pub fn certificates(&self) -> &[CertificateDer<'static>] {
         &self.0
     }
@@ -63,18 +66,18 @@ pub fn system_roots() -> &'static Arc<RootCertStore> {
     &SYSTEM
 }
 
-/// The process's provider if the embedding program has chosen one, and otherwise ring.
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is far quicker to build than the alternative")]
+/// The process's provider if the embedding program has chosen one, and otherwise the default of rustls.
 pub fn provider() -> Arc<CryptoProvider> {
-    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
+    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
 }
 
-fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+pub fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
     ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }
 
-/// For the clients of Redis and of registries, which cannot be handed a provider. It takes that choice from the
-/// embedding program, so it must wait until one of them is about to need it.
+/// For the client of registries, which cannot be handed a provider. It takes that choice from the embedding program,
+/// so it must wait until that client is about to need it.
+#[cfg(feature = "plugins")]
 pub fn install_provider() {
     let _already_chosen = CryptoProvider::clone(&provider()).install_default();
 }
