@@ -10,12 +10,11 @@ use tokio::sync::OnceCell;
 
 use super::database::{FORMAT_VERSION, JournalDatabase, ON_CONFLICT, Row, TABLE, check_format};
 use crate::config::Secret;
-use crate::postgres::{Error, KEEP_NEW_TABLES_PRIVATE, Pool, Reply, Statement};
+use crate::postgres::{DURABLY, Error, Pool, Reply, Statement, create_tables};
 use crate::tls::Trust;
 
 const POOL_SIZE: u32 = 2;
 const PATIENCE: Duration = Duration::from_secs(15);
-const MISSING_TABLE: Option<&str> = Some("42P01");
 
 pub struct PostgresJournal {
     pool: Arc<Pool>,
@@ -60,7 +59,7 @@ impl JournalDatabase for PostgresJournal {
             "insert into wasm_iterate_journal
              select $1, given.* from json_to_recordset($2) as given
                  (loop text, kind text, id text, revision bigint, at bigint, expires bigint, failed int, body text)
-             where set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true) <> ''
+             where {DURABLY} <> ''
              {ON_CONFLICT}"
         );
         let params = vec![serde_json::to_string(&rows)?];
@@ -68,15 +67,10 @@ impl JournalDatabase for PostgresJournal {
             Err(error) if is_missing(&error) => {}
             written => return written.map(drop),
         }
-        let create = format!(
-            "do $$ begin
-                 perform pg_advisory_xact_lock(hashtext('wasm-iterate tables'));
-                 {TABLE};
-                 create table if not exists wasm_iterate_journal_format as select {FORMAT_VERSION} as version;
-                 {KEEP_NEW_TABLES_PRIVATE}
-             end $$"
+        let tables = format!(
+            "{TABLE}; create table if not exists wasm_iterate_journal_format as select {FORMAT_VERSION} as version"
         );
-        self.run_in_time(Statement::new(&create, [])).await?;
+        self.run_in_time(create_tables(&tables)).await?;
         self.run_checked(&sql, params).await.map(drop)
     }
 
@@ -97,7 +91,7 @@ impl JournalDatabase for PostgresJournal {
 }
 
 fn is_missing(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Error>().is_some_and(|error| error.code() == MISSING_TABLE)
+    error.downcast_ref::<Error>().is_some_and(Error::is_missing_table)
 }
 
 /// The same JSON, such that a database in any encoding can hold it.

@@ -54,6 +54,10 @@ impl Error {
     }
 
     /// The SQLSTATE, if the server gave one.
+    pub fn is_missing_table(&self) -> bool {
+        self.code() == Some("42P01")
+    }
+
     pub fn code(&self) -> Option<&str> {
         if let Self::Server(error) = self { Some(&error.code) } else { None }
     }

@@ -14,6 +14,7 @@ mod outage;
 mod pool;
 mod session;
 mod statement;
+mod tables;
 mod target;
 mod types;
 
@@ -25,18 +26,8 @@ pub use session::Purpose;
 #[cfg(fuzzing)]
 pub use statement::Column;
 pub use statement::{CELL_OVERHEAD, MAX_RESULT_BYTES, Param, Reply, Statement};
+pub use tables::{DURABLY, create_tables};
 pub use target::Target;
-
-/// PL/pgSQL that takes back what default privileges gave others on tables that this transaction has just made.
-pub const KEEP_NEW_TABLES_PRIVATE: &str = "declare given record; begin
-    for given in select distinct class.oid::regclass as name, grantee from pg_class as class, aclexplode(relacl)
-        where relname ~ '^wasm_iterate_' and grantee <> relowner
-            and class.xmin::text::bigint = txid_current() % 4294967296
-    loop
-        execute format('revoke all on %s from %s', given.name,
-            case given.grantee when 0 then 'public' else given.grantee::regrole::text end);
-    end loop;
-end;";
 
 /// The `application_name` of a loop's connections, which Postgres would cut to 63 bytes of ASCII.
 pub fn application_name(loop_name: &str) -> String {

@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::{Commit, Error, Expected, FORMAT_VERSION, ImportPart, StateReader, StateStore, StoredValue, in_time};
 use crate::config::Secret;
-use crate::postgres::{self, Connection, Pool, Pooled, Reply, Statement, Target};
+use crate::postgres::{self, Connection, DURABLY, Pool, Pooled, Reply, Statement, Target, create_tables};
 use crate::tls::Trust;
 
 const POOL_SIZE: u32 = 8;
@@ -17,9 +17,6 @@ const POOL_SIZE: u32 = 8;
 const MAX_SNAPSHOTS: usize = 4;
 /// Rows that always fit one result, at the largest size of a value.
 const EXPORT_PAGE: usize = 15;
-/// A commit must not be less durable than we promise.
-const DURABLY: &str =
-    "set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)";
 /// The first of the keys in `$3` whose value lacks the hash in `$4`.
 const FIRST_CHANGED: &str = "select seen.key from unnest($3::text[], $4::text[]) as seen (key, hash)
     left join wasm_iterate_state as stored on (namespace, loop, stored.key) = ($1, $2, decode(seen.key, 'hex'))
@@ -290,14 +287,12 @@ impl StateStore for Postgres {
 async fn prepare(connection: &mut Connection) -> Result<u32, postgres::Error> {
     let mut run = async |sql: &str| connection.run(&Statement::new(sql, [])).await;
     if run("select where to_regclass('wasm_iterate_format') is null").await?.count > 0 {
-        run("begin isolation level read committed").await?;
-        run("select pg_advisory_xact_lock(hashtext('wasm-iterate tables'))").await?;
-        run("create table if not exists wasm_iterate_state
-             (namespace text, loop text, key bytea, value bytea not null, primary key (namespace, loop, key))")
-        .await?;
-        run(&format!("create table if not exists wasm_iterate_format as select {FORMAT_VERSION} as version")).await?;
-        run(&format!("do $$ {} $$", postgres::KEEP_NEW_TABLES_PRIVATE)).await?;
-        run("commit").await?;
+        let tables = format!(
+            "create table if not exists wasm_iterate_state
+                 (namespace text, loop text, key bytea, value bytea not null, primary key (namespace, loop, key));
+             create table if not exists wasm_iterate_format as select {FORMAT_VERSION} as version"
+        );
+        run(&create_tables(&tables).sql).await?;
     }
     let exposed = run(EXPOSED).await?;
     for revoke in (0..exposed.rows.len()).filter_map(|row| exposed.text(row, 0)) {

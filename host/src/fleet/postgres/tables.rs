@@ -18,12 +18,11 @@ use crate::tls::Trust;
 const POOL_SIZE: u32 = 4;
 
 const CREATE: &str = "
-    perform pg_advisory_xact_lock(hashtext('wasm-iterate tables'));
     create table if not exists wasm_iterate_fleet_loops
         (namespace text, loop text, paused bool not null, primary key (namespace, loop));
     create unlogged table if not exists wasm_iterate_fleet_ledgers
         (namespace text, loop text, revision bigint not null, ledger text not null, primary key (namespace, loop))
-        with (fillfactor = 20);";
+        with (fillfactor = 20)";
 
 const READ: &str = "select (extract(epoch from clock_timestamp()) * 1e6)::bigint, revision, ledger,
         ledger is not null or exists (select from wasm_iterate_fleet_loops where (namespace, loop) = ($1, $2))
@@ -137,9 +136,8 @@ impl Tables {
     /// Runs a statement, after making the tables if it finds them missing.
     async fn run(&self, statement: &Statement) -> Result<Reply, Trouble> {
         let mut outcome = self.pool.run(statement).await;
-        if outcome.as_ref().is_err_and(|error| error.code() == Some("42P01")) {
-            let create = format!("do $$ begin {CREATE} {} end $$", postgres::KEEP_NEW_TABLES_PRIVATE);
-            outcome = match self.pool.run(&Statement::new(&create, [])).await {
+        if outcome.as_ref().is_err_and(postgres::Error::is_missing_table) {
+            outcome = match self.pool.run(&postgres::create_tables(CREATE)).await {
                 Err(error) if error.code() == Some("42501") => return Err(Trouble::MayNotCreate(error.to_string())),
                 Err(error) => Err(error),
                 Ok(_) => self.pool.run(statement).await,
