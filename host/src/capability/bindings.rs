@@ -14,6 +14,7 @@ wasmtime::component::bindgen!({
         "wasm-iterate:plugin/state": async,
         "wasm-iterate:plugin/telemetry.log": async,
         "wasm-iterate:postgres/client.[method]pending.wait": async | trappable,
+        "wasm-iterate:postgres/client.[method]pending.column-types": async | trappable,
         "wasm-iterate:postgres/client": trappable,
     },
     exports: { default: async },

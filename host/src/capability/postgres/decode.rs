@@ -6,9 +6,20 @@ use super::timestamp;
 use super::wit::{Rows, Scalar, Value};
 use crate::postgres::{CELL_OVERHEAD, Error, MAX_RESULT_BYTES, Reply};
 
+pub fn type_names(reply: &Reply) -> Vec<String> {
+    let name = |of_type: Type| match of_type.kind() {
+        Kind::Array(item_type) => item_type.name().to_owned(),
+        _ => of_type.name().to_owned(),
+    };
+    types(reply).map(name).collect()
+}
+
+fn types(reply: &Reply) -> impl Iterator<Item = Type> {
+    reply.columns.iter().map(|column| Type::from_oid(column.type_oid).unwrap_or(Type::TEXT))
+}
+
 pub fn rows(reply: Reply) -> Result<Rows, Error> {
-    let types: Vec<_> =
-        reply.columns.iter().map(|column| Type::from_oid(column.type_oid).unwrap_or(Type::TEXT)).collect();
+    let types: Vec<_> = types(&reply).collect();
     // An item of an array costs as much as a cell, however short its text.
     let mut items_left = MAX_RESULT_BYTES / CELL_OVERHEAD;
     let mut cell = |(cell, of_type): (Option<bytes::Bytes>, &Type)| {

@@ -148,6 +148,10 @@ impl HostPending for Access<'_, Postgres> {
         wasmtime_wasi::p2::subscribe(self.table(), this)
     }
 
+    async fn column_types(&mut self, this: Resource<Pending>) -> Result<Vec<String>> {
+        Ok(self.table().get_mut(&this)?.answer().await.as_ref().map(decode::type_names).unwrap_or_default())
+    }
+
     async fn wait(&mut self, this: Resource<Pending>) -> Result<Result<wit::Rows, wit::Error>> {
         let answer = self.table().get_mut(&this)?.answer().await;
         let answer = std::mem::replace(answer, Err(wit::Error::Other("this outcome was already taken".into())));
