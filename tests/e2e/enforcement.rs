@@ -106,8 +106,8 @@ fn tables_and_handles_are_capped() {
     assert_eq!(scene.run(plugin, "--max-iterations 1").exits(1).mentions("tables").outcomes(), ["memory"]);
 
     scene.write("files/a", "");
-    let log = scene.puppet("--dir files --max-iterations 2", &["*1000 file.leak files/a"]).exits(1);
-    assert_eq!(log.mentions("1024 handles").outcomes(), ["success", "memory"]);
+    let log = scene.puppet("--dir files --max-iterations 2", &["*4000 file.leak files/a"]).exits(1);
+    assert_eq!(log.mentions("4096 handles").outcomes(), ["success", "memory"]);
 }
 
 #[test]

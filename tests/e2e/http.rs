@@ -101,16 +101,19 @@ fn one_hanging_request_among_twenty_is_one_error() {
 }
 
 #[test]
-fn a_response_left_open_is_closed_and_leaking_them_meets_a_cap() {
+fn a_response_left_open_is_closed_and_only_one_iterations_leaks_meet_the_cap() {
     let (scene, web) = (scene(), Web::start());
     let host = client(&scene, &web, "--wait-time 1h", &["http.leak URL/drip"]).start();
     web.hit("closed");
     assert_eq!(host.drain().outcomes(), ["success"]);
 
-    let mut host = client(&scene, &web, "", &["http.leak URL/drip"]).start();
-    assert!(host.logs("iteration-failure").text("message").contains("1024 handles"));
+    let log = client(&scene, &web, "--max-iterations 30", &["*100 http.leak URL/"]).exits(0);
+    assert_eq!(log.outcomes(), ["success"; 30]);
+
+    let mut host = client(&scene, &web, "", &["@1 *5000 http.leak URL/"]).start();
+    assert!(host.logs("iteration-failure").text("message").contains("4096 handles"));
     host.logs("iteration-success");
-    assert!(host.open_files() < 100);
+    harness::eventually("its connections close", || (host.open_files() < 100).then_some(()));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::config::Size;
 
 /// Open files, sockets, streams, requests and queries of one instance.
-pub const MAX_HANDLES: usize = 1024;
+pub const MAX_HANDLES: usize = 4096;
 /// Elements in all of an instance's tables together.
 pub const MAX_TABLE_ELEMENTS: usize = 200_000;
 /// Data passed to the host in one call.

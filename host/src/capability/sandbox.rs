@@ -84,6 +84,12 @@ impl Sandbox {
         self.capabilities.has_effects()
     }
 
+    /// JavaScript's engine frees handles only when it collects garbage, which may never come in time. So an instance
+    /// that ends an iteration with half of them is better replaced than stopped in a later one.
+    pub fn is_short_of_handles(&mut self) -> bool {
+        self.wasi.ctx().table.iter_mut().count() > MAX_HANDLES / 2
+    }
+
     /// Ends an iteration's requests and queries, and commits its state if it succeeded.
     /// False means that something which the plugin did was undone.
     pub async fn end_iteration(&mut self, evidence: &mut Evidence) -> bool {

@@ -158,7 +158,11 @@ impl Handler for Plugin {
         }
         Some(Box::pin(async move {
             let Some(instance) = &mut kept.instance else { return };
-            let nothing_undone = instance.store.data_mut().end_iteration(evidence).await;
+            let sandbox = instance.store.data_mut();
+            let nothing_undone = sandbox.end_iteration(evidence).await;
+            if sandbox.is_short_of_handles() {
+                kept.instance = None;
+            }
             self.keep_if_sound(kept, evidence, nothing_undone);
         }))
     }
