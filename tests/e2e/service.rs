@@ -50,14 +50,18 @@ fn check_shows_what_would_run_and_no_secret() {
         "redis = 'redis://:hunter2@127.0.0.1:1'\n[loops.a]\nplugin = PUPPET\nargs = ['state.bump n']\nschedule = '30 2 * * *'\ntimezone = 'Asia/Tokyo'\n\
          env = { KEY = { file = 'token' }, PLAIN = 'hunter2' }\nheartbeat-url = 'https://example.com/hunter2'\nallow-http = ['https://*.example.com']",
     );
+    let verbose = scene.command("check loops.toml --verbose").exits(0);
     let log = scene.command("check loops.toml").exits(0);
+    for part in ["sha256:", "wasm-iterate:plugin/state@0.1.0", "watchdog = 1m", "lease = "] {
+        verbose.mentions(part).omits("hunter2");
+        log.omits(part);
+    }
     for part in [
-        "sha256:",
-        "wasm-iterate:plugin/state@0.1.0",
+        "may need   state, Postgres",
         "env = KEY, PLAIN",
         "allow-http = https://*.example.com",
         "without postgres",
-        "watchdog = 1m",
+        "timezone = Asia/Tokyo",
         "T02:30:00+09:00[Asia/Tokyo]",
     ] {
         log.mentions(part);

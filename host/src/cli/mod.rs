@@ -38,7 +38,7 @@ enum Command {
     /// Run one plugin, or the loops of a TOML file
     Run(run::Args),
     /// Validate a plugin or a TOML file without running it, and show what it imports and is granted
-    Check(target::RunArgs),
+    Check(check::Args),
     /// Make a new plugin project
     New(new::Args),
     /// Publish a plugin to an OCI registry
