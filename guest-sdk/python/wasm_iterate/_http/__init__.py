@@ -1,0 +1,1 @@
+"""Carries the requests of `urllib`, `requests` and `httpx` over the host's HTTP."""
