@@ -1,0 +1,41 @@
+// JSON that loses nothing in silence.
+
+import { bytes, kindOf } from "./checks.js";
+
+/** Node 20 lacks `rawJSON`, and the source that a reviver is given. */
+const { rawJSON } = /** @type {{ rawJSON?: (text: string) => unknown }} */ (JSON);
+
+/** @param {unknown} value */
+export function stringify(value) {
+  const text = JSON.stringify(value, (_key, item) => {
+    if (typeof item === "bigint" && rawJSON) return rawJSON(String(item));
+    if (typeof item === "number" && !Number.isFinite(item)) throw new TypeError(`JSON cannot hold ${item}`);
+    if (
+      typeof item === "object" &&
+      (item instanceof Map || item instanceof Set || item instanceof Promise || bytes(item))
+    ) {
+      throw new TypeError(`JSON cannot hold a ${kindOf(item)}`);
+    }
+    return item;
+  });
+  if (text === undefined) throw new TypeError(`JSON cannot hold ${kindOf(value)}`);
+  return text;
+}
+
+/**
+ * An integer that a number cannot hold becomes a BigInt.
+ * @param {string} text
+ * @returns {any}
+ */
+export function parse(text) {
+  return /\d{16}/.test(text) ? JSON.parse(text, keepingDigits) : JSON.parse(text);
+}
+
+/**
+ * @param {string} _key
+ * @param {unknown} value
+ * @param {{ source?: string }} [context]
+ */
+function keepingDigits(_key, value, { source = "" } = {}) {
+  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
+}
