@@ -43,5 +43,11 @@ pub use crate::outcome::{Failure, Next, Result};
 use crate::testing::fake as sys;
 pub use crate::time::{TimedOut, sleep, timeout};
 pub use log;
+
 /// An HTTP client over `wasi:http`, for origins that `allow-http` grants.
-pub use wstd::http;
+pub mod http {
+    pub use wstd::http::*;
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub use crate::testing::http::Client;
+}

@@ -1,18 +1,21 @@
 //! Runs a handler under a native `cargo test`, against a stand-in for the host.
 //!
-//! State lives in memory and commits as it would for real. Queries get the answers that the test
-//! gives. There is no HTTP, so keep requests apart from the logic that you want to test.
+//! State lives in memory and commits as it would for real. Queries and requests get the answers
+//! that the test gives.
 
 pub(crate) mod fake;
+pub(crate) mod http;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use crate::export::Handler;
+use crate::http::{Body, ErrorCode, Request, Response};
 use crate::postgres::{Row, ServerError, Value};
 use crate::{Context, Result};
 
 type Database = Box<dyn FnMut(&str, &[Value]) -> Result<Vec<Row>, ServerError>>;
+type Network = Box<dyn FnMut(Request<Vec<u8>>) -> Result<Response<Body>, ErrorCode>>;
 
 /// A stand-in for the host. Set its fields before an iteration, and look at them after.
 #[derive(Default)]
@@ -32,6 +35,7 @@ pub struct TestHost {
     /// Counters and gauges by name, each with its labels sorted: `jobs{outcome=ok}`.
     pub metrics: BTreeMap<String, f64>,
     database: Option<Database>,
+    network: Option<Network>,
     staged: BTreeMap<String, Vec<u8>>,
     iterations: u64,
     failures: u32,
@@ -46,6 +50,11 @@ impl TestHost {
     /// Answers each statement, `commit` and `rollback` too, with rows. Their number is also its count.
     pub fn on_query(&mut self, answer: impl FnMut(&str, &[Value]) -> Result<Vec<Row>, ServerError> + 'static) {
         self.database = Some(Box::new(answer));
+    }
+
+    /// Answers each request of [`http::Client`](crate::http::Client).
+    pub fn on_request(&mut self, answer: impl FnMut(Request<Vec<u8>>) -> Result<Response<Body>, ErrorCode> + 'static) {
+        self.network = Some(Box::new(answer));
     }
 
     /// Runs one iteration of a plain or async handler.
@@ -93,6 +102,21 @@ mod tests {
             });
             assert_eq!(outcome, Err(Failure::retry(format!("{time:?}"))));
         }
+    }
+
+    #[test]
+    fn requests_get_the_answers_that_the_test_gives() {
+        let handler = |_| async {
+            let request = Request::post("https://api.example.com/echo").body("ping")?;
+            let mut response = crate::http::Client::new().send(request).await?;
+            state::set("reply", response.body_mut().str_contents().await?)?;
+            Ok(Next::Wait)
+        };
+        let mut host = TestHost::new();
+        assert!(host.iterate(handler).is_err_and(|failure| failure.to_string().contains("Denied")));
+        host.on_request(|request| Ok(Response::new([request.uri().path().as_bytes(), request.body()].concat().into())));
+        assert_eq!(host.iterate(handler), Ok(Next::Wait));
+        assert_eq!(host.state["reply"], b"/echoping");
     }
 
     #[test]
