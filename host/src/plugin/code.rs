@@ -30,6 +30,7 @@ pub struct Code {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Demand {
     pub metered: bool,
+    pub unoptimised: bool,
     pub lanes: u32,
     pub any_fresh: bool,
     /// Lanes of all the host's loops, whatever their plugins.
@@ -43,7 +44,7 @@ impl Demand {
     }
 
     pub(super) fn flavour(&self) -> Flavour {
-        Flavour::new(self.metered, self.host_lanes)
+        Flavour { unoptimised: self.unoptimised, ..Flavour::new(self.metered, self.host_lanes) }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use rustix::process::{Resource, getrlimit};
-use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, ResourcesRequired, WasmBacktraceDetails};
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, ResourcesRequired, Strategy, WasmBacktraceDetails};
 
 use crate::capability::MAX_TABLE_ELEMENTS;
 
@@ -18,6 +18,8 @@ const ADDRESS_SPACE: u64 = 1 << 46;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Flavour {
     pub metered: bool,
+    /// Made by Winch, in one quick pass.
+    pub unoptimised: bool,
     /// Bounds checks in place of guard regions. They halve the speed of some code,
     /// so only want of address space calls for them.
     pub compact: bool,
@@ -26,7 +28,7 @@ pub struct Flavour {
 impl Flavour {
     pub fn new(metered: bool, instances: u32) -> Self {
         let available = getrlimit(Resource::As).current.map_or(ADDRESS_SPACE, |limit| (limit / 2).min(ADDRESS_SPACE));
-        Self { metered, compact: u64::from(instances.max(1)) * FULL_RESERVATION > available }
+        Self { metered, unoptimised: false, compact: u64::from(instances.max(1)) * FULL_RESERVATION > available }
     }
 
     pub fn engine(self) -> wasmtime::Result<Engine> {
@@ -64,6 +66,9 @@ impl Flavour {
             .max_wasm_stack(STACK_BYTES)
             .wasm_backtrace_max_frames(BACKTRACE_FRAMES)
             .wasm_backtrace_details(WasmBacktraceDetails::Disable);
+        if self.unoptimised {
+            config.strategy(Strategy::Winch);
+        }
         if self.compact {
             config.memory_reservation(0).memory_guard_size(64 << 10).memory_reservation_for_growth(16 << 20);
         }

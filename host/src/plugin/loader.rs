@@ -29,6 +29,8 @@ pub struct Loader {
     keys: Vec<TrustedKey>,
     events: Emitter,
     pub compiler: Compiler,
+    /// For code that will be replaced at the next save. It is neither optimised nor cached.
+    pub compiles_quickly: bool,
 }
 
 /// How a load should behave toward the rest of the host.
@@ -48,6 +50,7 @@ impl Loader {
             keys: host.trusted_key.clone(),
             events,
             compiler: Compiler::InProcess,
+            compiles_quickly: false,
         }
     }
 
@@ -87,6 +90,7 @@ impl Loader {
         demand: Demand,
         haste: Haste,
     ) -> anyhow::Result<Arc<Code>> {
+        let demand = Demand { unoptimised: self.compiles_quickly, ..demand };
         let (engine, is_component) = (demand.flavour().engine()?, binary.is_component()?);
         let mut key = Key(binary.digest.clone().into_bytes());
         engine.precompile_compatibility_hash().hash(&mut key);
@@ -103,7 +107,10 @@ impl Loader {
 
         let this = self.clone();
         spawn_blocking(move || {
-            if is_new && let Err(error) = this.cache.put(&key.0, &bytes) {
+            if is_new
+                && !demand.unoptimised
+                && let Err(error) = this.cache.put(&key.0, &bytes)
+            {
                 this.events.emit(EventKind::info(format!(
                     "cannot cache the compiled plugin, so each start compiles it again: {error}; set cache-dir to a \
                      writable folder"
