@@ -23,8 +23,7 @@ impl Binary {
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let unreadable =
-            "cannot read it; check the path, or build it with `cargo build --release --target wasm32-wasip2`";
+        let unreadable = "cannot read it; check the path, or build it with `wasm-iterate build`";
         let metadata = path.metadata().context(unreadable)?;
         ensure!(metadata.is_file(), "it is not a file; give the path of a .wasm file");
         ensure!(

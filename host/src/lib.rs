@@ -70,6 +70,8 @@ mod plugin;
 mod policy;
 #[cfg(feature = "plugins")]
 mod postgres;
+#[cfg(feature = "cli")]
+mod project;
 mod registry;
 #[cfg(feature = "plugins")]
 mod sqlite;

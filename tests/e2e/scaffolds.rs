@@ -1,89 +1,121 @@
-//! `wasm-iterate new`, in each language, built with the steps that it prints.
+//! `new`, `build` and `dev`, in each language.
+
+use std::path::Path;
 
 use harness::{Invocation, Scene, Web, repository};
 
+use crate::projects::{renewed, slowly};
 use crate::support::scene;
 
-/// Makes a project, and replaces `old` in one of its files with `new`.
-fn project(scene: &Scene, language: &str, file: &str, (old, new): (&str, &str)) {
-    scene.command(&format!("new my-job --lang {language}")).exits(0).mentions("wasm-iterate run");
-    let source = scene.read(&format!("my-job/{file}"));
+fn inside(scene: &Scene, project: &Path, script: &str) -> Invocation {
+    scene.shell(&format!("set -e; cd {project:?}; {script}"))
+}
+
+fn edit(file: &Path, old: &str, new: &str) {
+    let source = std::fs::read_to_string(file).unwrap();
     assert!(source.contains(old));
-    scene.write(&format!("my-job/{file}"), source.replacen(old, new, 1));
+    std::fs::write(file, source.replacen(old, new, 1)).unwrap();
 }
 
-/// A script in the project, with the tools that `make setup` installed.
-fn inside(scene: &Scene, script: &str) -> Invocation {
-    let root = repository().display();
-    scene.shell(&format!(
-        "set -e; cd my-job; PATH={root}/target/tools/bin:{root}/tests/tools/node_modules/.bin:$PATH; {script}"
-    ))
-}
+/// Follows the README, and then saves changes under `dev`. `mistake` gives the handler a type error.
+fn scaffold_works(language: &str, test: &str, source: &str, mistake: (&str, &str), error: &str) {
+    let scene = scene();
+    let project = renewed(&scene, &format!("my-{language}"), language);
+    let source = project.join(source);
+    let log = slowly(inside(&scene, &project, &format!("$HOST build > ../{language}.path; {test}")), 0);
+    log.omits("warning");
+    let plugin = std::fs::read_to_string(project.with_file_name(format!("{language}.path"))).unwrap();
+    let log = slowly(scene.run(plugin.strip_suffix('\n').unwrap(), "--max-iterations 2"), 0);
+    assert_eq!(log.output(), ["hello from run 1", "hello from run 2"]);
 
-/// Expects a handler that fetches `URL` in its first iteration, throws in its second and spins in its third.
-fn behaves(scene: &Scene) {
-    let web = Web::start();
-    let flags = format!("--allow-http {0} --env URL={0}/page --watchdog 2s --max-iterations 4", web.url);
-    let mut host = scene.run("my-job/my-job.wasm", &flags).start();
+    edit(&source, mistake.0, mistake.1);
+    slowly(inside(&scene, &project, "$HOST build"), 1).mentions(error);
+
+    let mut host = scene.command("dev --log-format json --wait-time 1h").args(&[project.to_str().unwrap()]).start();
     host.process.patience *= 10;
-    let log = host.exits(0);
-    assert_eq!(
-        log.mentions("fetched 200 ping").mentions("on purpose").mentions("hello from run 2").outcomes(),
-        ["success", "error", "watchdog", "success"]
-    );
+    host.process.says("waiting for the next save");
+    edit(&source, mistake.1, mistake.0);
+    host.says("hello from run 3");
+    edit(&source, mistake.0, mistake.1);
+    host.process.says(error);
+    host.process.says("the last good build goes on running");
+    edit(&source, "hello", "goodbye");
+    edit(&source, mistake.1, mistake.0);
+    host.says("goodbye from run 4");
+    assert_eq!(host.drain().all("reloaded").len(), 1);
 }
 
 #[test]
 fn rust() {
-    let scene = scene();
-    scene.command("new my-job").exits(0);
-    scene.command("new my-job").exits(2).mentions("already exists");
-    let target = repository().join("target/scaffold");
-    let mut build = inside(&scene, "cargo test --quiet --lib; cargo build --quiet --release --target wasm32-wasip2")
-        .env("CARGO_TARGET_DIR", &target)
-        .start();
-    build.process.patience *= 10;
-    build.exits(0).mentions("1 passed").omits("warning");
-    let log = scene.run(target.join("wasm32-wasip2/release/my_job.wasm"), "--max-iterations 2").exits(0);
-    assert_eq!(log.output(), ["hello from run 1", "hello from run 2"]);
+    let mistake = ("touch_watchdog()", "touch_watchdog(1)");
+    scaffold_works("rust", "cargo test --quiet --lib", "src/lib.rs", mistake, "src/lib.rs:7");
 }
 
 #[test]
 fn python() {
-    let scene = scene();
-    let misbehave = r#"
-    if ctx.iteration == 1:
-        response = web.request("POST", os.getenv("URL") or "", body=b"ping")
-        print("fetched", response.status, response.body.decode(), flush=True)
-    if ctx.iteration == 2:
-        raise ValueError("on purpose")
-    while ctx.iteration == 3:
-        pass
-    runs = "#;
-    project(&scene, "python", "app.py", ("\n    runs = ", misbehave));
-    scene.write("my-job/app.py", scene.read("my-job/app.py").replace("import traceback", "import os, traceback"));
-    inside(&scene, "python3 -m unittest; componentize-py -d wit -w handler componentize app -o my-job.wasm").exits(0);
-    behaves(&scene);
+    let mistake = ("touch_watchdog()", "touch_watchdog(1)");
+    scaffold_works("python", ".venv/bin/pytest", "app.py", mistake, "app.py:8: error");
 }
 
 #[test]
 fn javascript() {
+    let mistake = ("touchWatchdog()", "touchWatchdog(1)");
+    scaffold_works("js", "node --test", "handler.js", mistake, "handler.js(11,");
+}
+
+#[test]
+fn under_dev_a_save_restarts_a_loop_that_has_ended_and_is_never_rolled_back() {
     let scene = scene();
-    let misbehave = r#"if (context.iteration === 1n) {
-    const url = getEnvironment().find(([name]) => name === "URL")[1];
-    const response = await fetch(url, { method: "POST", body: "ping" });
-    console.log(`fetched ${response.status} ${await response.text()}`);
-  }
-  if (context.iteration === 2n) throw new Error("on purpose");
-  while (context.iteration === 3n);
-  const runs = "#;
-    project(&scene, "js", "handler.js", ("const runs = ", misbehave));
-    scene.write(
-        "my-job/handler.js",
-        format!("import {{ getEnvironment }} from 'wasi:cli/environment@0.2.0';\n{}", scene.read("my-job/handler.js")),
+    let project = renewed(&scene, "ending", "rust");
+    let source = project.join("src/lib.rs");
+    edit(&source, "Ok(Next::Wait)", "Ok(Next::Done)");
+    let mut host = scene.command("dev --log-format json --max-failures 1").args(&[project.to_str().unwrap()]).start();
+    host.process.patience *= 10;
+    host.logs("stopped");
+    edit(&source, "Ok(Next::Done)", r#"if runs > 0 { Err("on purpose".into()) } else { Ok(Next::Now) }"#);
+    host.logs("gave-up");
+    edit(&source, "on purpose", "once more");
+    host.says("once more");
+    host.signal(harness::Signal::TERM);
+    host.process.wait();
+    assert!(host.log().all("rolled-back").is_empty());
+}
+
+#[test]
+fn a_build_names_what_is_wrong_with_a_project() {
+    let scene = scene();
+    scene.command("build").exits(2).mentions("wasm-iterate new");
+    let project = renewed(&scene, "faulty", "python");
+    scene.command("new faulty").exits(2).mentions("already exists");
+    scene.command("dev faulty --watchdog soon").exits(2).mentions("--watchdog");
+    for (source, error) in [
+        ("import os\nimport requests\ndef run(context): pass", "app.py:2: cannot import requests"),
+        ("def main(): pass", "app.py has no handler"),
+    ] {
+        std::fs::write(project.join("app.py"), source).unwrap();
+        slowly(inside(&scene, &project, "$HOST build"), 1).mentions(error).omits("Traceback");
+    }
+}
+
+/// Builds a project that the first release made, and runs it on `URL`.
+fn released_project(language: &str, flags: &str) -> harness::Log {
+    let (scene, web) = (scene(), Web::start());
+    let (sources, project) = (repository().join("tests/released").join(language), repository().join("target/projects"));
+    let (frozen, project) = (repository().join("tests/guests/wit-0-1-0/wit"), project.join(format!("old-{language}")));
+    let script = format!(
+        "set -e; mkdir -p {project:?}; cd {project:?}; cp -r {sources:?}/. .; mkdir -p wit/deps
+         cp {frozen:?}/plugin.wit {frozen:?}/deps/* wit/deps; $HOST build"
     );
-    let mut build = inside(&scene, "npm test; npm run build").start();
-    build.process.patience *= 10;
-    build.exits(0);
-    behaves(&scene);
+    let plugin = slowly(scene.shell(&script), 0).text.lines().last().unwrap().to_owned();
+    slowly(scene.run(plugin, &format!("--allow-http {0} --env URL={0} --max-failures 1 {flags}", web.url)), 0)
+}
+
+#[test]
+fn a_python_project_on_raw_bindings_builds_and_runs() {
+    assert_eq!(released_project("python", "--max-iterations 2").output(), ["run 1", "run 2"]);
+}
+
+#[test]
+fn a_javascript_project_on_the_engines_own_fetch_never_runs_out_of_handles() {
+    assert_eq!(released_project("js", "--max-iterations 700").outcomes(), ["success"; 700]);
 }

@@ -12,4 +12,4 @@ mod server;
 mod state;
 
 pub use server::Server;
-pub use state::{AdminState, ReloadRequest};
+pub use state::{AdminState, ReloadChannel, ReloadRequest};

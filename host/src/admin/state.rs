@@ -34,3 +34,11 @@ pub struct ReloadRequest {
     /// What changed, or why it was rejected.
     pub reply: oneshot::Sender<Result<String, String>>,
 }
+
+pub type ReloadChannel = (mpsc::Sender<ReloadRequest>, mpsc::Receiver<ReloadRequest>);
+
+impl ReloadRequest {
+    pub fn channel() -> ReloadChannel {
+        mpsc::channel(16)
+    }
+}

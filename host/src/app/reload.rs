@@ -30,8 +30,18 @@ pub struct Plan {
     pub read: Arc<dyn Fn() -> anyhow::Result<Config> + Send + Sync>,
     /// The TOML file, if there is one.
     pub file: Option<PathBuf>,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Serve,
     /// It makes one run of one loop, and exits as that does.
-    pub is_once: bool,
+    OneRun,
+    /// Each reload starts its loop anew, even one that is waiting or has ended.
+    Develop {
+        compiles_quickly: bool,
+    },
 }
 
 pub struct Reloader<'a> {
@@ -173,6 +183,9 @@ impl Reloader<'_> {
 
         let (mut added, mut changed) = (0, 0);
         for (existing, prepared) in ready {
+            if let (Some(existing), Purpose::Develop { .. }) = (&existing, self.plan.purpose) {
+                existing.running.command(Command::Remove);
+            }
             match existing {
                 Some(existing) if existing.running.view().is_removed => {
                     self.host.deploy(&existing, prepared);

@@ -7,22 +7,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
 use super::drain::{Exit, drain};
-use super::reload::{Plan, ReloadSources, Reloader};
+use super::reload::{Plan, Purpose, ReloadSources, Reloader};
 use super::watch::Watcher;
 use super::{Host, signals};
-use crate::admin::{AdminState, Server};
+use crate::admin::{AdminState, ReloadChannel, Server};
 use crate::config::Config;
 use crate::event::{Emitter, RunOutcome};
 use crate::lifecycle::Command;
 use crate::observe::{Feed, Liveness, Log, systemd};
 use crate::registry::LoopRegistry;
 
-pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
+pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) -> anyhow::Result<Exit> {
     let (mut signals, hangups) = signals::listen()?;
-    let (is_once, not_run) = (plan.is_once, if plan.is_once { Exit::Failure } else { Exit::Success });
+    let is_once = plan.purpose == Purpose::OneRun;
+    let not_run = if is_once { Exit::Failure } else { Exit::Success };
     let Config { host: settings, loops } = tokio::select! {
         config = plan.read() => config?,
         _ = signals.next() => return Ok(not_run),
@@ -35,11 +36,11 @@ pub async fn run(plan: Plan, lanes: Handle) -> anyhow::Result<Exit> {
         server = Some(Server::bind(address, settings.data_path()).await?);
         events = events.with_sink(feed.clone());
     }
-    let host = Host::for_command(settings, events, lanes.clone())?;
+    let mut host = Host::for_command(settings, events, lanes.clone())?;
+    host.preparer.loader.compiles_quickly = plan.purpose == Purpose::Develop { compiles_quickly: true };
     let (registry, background) = (host.registry.clone(), &host.context.background);
     let liveness =
         Liveness::new(lanes, move |margin| registry.all().iter().any(|one| one.running.is_overdue_by(margin)));
-    let (reloads, requests) = mpsc::channel(16);
     let admin = Arc::new(AdminState {
         registry: host.registry.clone(),
         ready: false.into(),

@@ -1,7 +1,9 @@
 //! The command line: one file for each subcommand.
 
+mod build;
 mod check;
 mod client;
+mod dev;
 mod export;
 mod flags;
 mod import;
@@ -37,10 +39,14 @@ const UNREACHABLE: u8 = 4;
 enum Command {
     /// Run one plugin, or the loops of a TOML file
     Run(run::Args),
-    /// Validate a plugin or a TOML file without running it, and show what it imports and is granted
+    /// Validate a plugin or a TOML file without running it, and show what it needs and is granted
     Check(check::Args),
     /// Make a new plugin project
     New(new::Args),
+    /// Build a project that `new` made, installing its tools, and print the plugin's path
+    Build(build::Args),
+    /// Build and run a project, and again at each save. It takes the flags of `run`
+    Dev(dev::Args),
     /// Publish a plugin to an OCI registry
     Push(push::Args),
     /// Show what a running host's loops are doing
@@ -94,7 +100,9 @@ impl Command {
     async fn execute(self) -> anyhow::Result<u8> {
         match self {
             Self::Run(args) => run::execute(args).await,
-            Self::Check(target) => check::execute(&target).await,
+            Self::Check(args) => check::execute(&args).await,
+            Self::Build(args) => build::execute(args).await,
+            Self::Dev(args) => dev::execute(args).await,
             Self::New(args) => new::execute(&args),
             Self::Push(args) => push::execute(args).await,
             Self::Status(args) => status::execute(args).await,

@@ -9,7 +9,8 @@ use jiff::civil::DateTime;
 
 use super::target::RunArgs;
 use super::{CUT_OFF, FAILURE, status_of_refusal};
-use crate::app::reload::Plan;
+use crate::admin::{ReloadChannel, ReloadRequest};
+use crate::app::reload::{Plan, Purpose};
 use crate::app::{Exit, service};
 use crate::config::{self, Config, HostSettings, LogFormat, LoopConfig, OnGiveUp};
 use crate::event::EventKind;
@@ -30,19 +31,23 @@ pub struct Args {
 }
 
 pub async fn execute(Args { target, once, time }: Args) -> anyhow::Result<u8> {
+    let reader = target.clone();
+    let read = move || if once { for_one_run(reader.read()?, time.as_deref()) } else { reader.read() };
+    let purpose = if once { Purpose::OneRun } else { Purpose::Serve };
+    serve(Plan { file: target.file(), read: Arc::new(read), purpose }, &target, ReloadRequest::channel()).await
+}
+
+pub(super) async fn serve(plan: Plan, target: &RunArgs, reloads: ReloadChannel) -> anyhow::Result<u8> {
     let mut lanes = tokio::runtime::Builder::new_multi_thread();
     // Each loop has a cap of its own. One for all would let a loop's stuck calls hold up the others'.
     let lanes = lanes.thread_name("lanes").max_blocking_threads(u32::MAX as usize).enable_all().build()?;
-    let reader = target.clone();
-    let read = move || if once { for_one_run(reader.read()?, time.as_deref()) } else { reader.read() };
-    let outcome =
-        service::run(Plan { file: target.file(), read: Arc::new(read), is_once: once }, lanes.handle().clone()).await;
+    let outcome = service::run(plan, lanes.handle().clone(), reloads).await;
     lanes.shutdown_background();
     match outcome {
         Ok(Exit::Success) => Ok(0),
         Ok(Exit::Failure) => Ok(FAILURE),
         Ok(Exit::CutOff) => Ok(CUT_OFF),
-        Err(error) if log_format(&target) == LogFormat::Json => {
+        Err(error) if log_format(target) == LogFormat::Json => {
             let mut record = Vec::new();
             Style::Json.write(
                 &mut record,

@@ -23,6 +23,10 @@ pub struct RunArgs {
 }
 
 impl RunArgs {
+    pub fn for_plugin(path: &Path, loop_flags: LoopFlags, host_flags: HostFlags) -> Self {
+        Self { path: path.to_owned(), only: Vec::new(), loop_flags, host_flags }
+    }
+
     pub fn file(&self) -> Option<PathBuf> {
         self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")).then(|| self.path.clone())
     }

@@ -1,33 +1,13 @@
-import { touchWatchdog } from "wasm-iterate:plugin/host@0.1.0";
-import * as state from "wasm-iterate:plugin/state@0.1.0";
-
-import { countRun } from "./logic.js";
-
-/** @import { Context, Next } from "wasm-iterate:plugin/iterate@0.1.0" */
+// @ts-check
+import { state } from "wasm-iterate";
 
 /**
  * One unit of work. `fetch` reaches the origins that `allow-http` grants.
- * @param {Context} context
- * @returns {Promise<Next>}
+ * @param {import("wasm-iterate").Context} context
  */
-async function run(context) {
-  const runs = countRun(state.get("runs"));
-  console.log(`hello from run ${runs} on lane ${context.lane}`);
-  touchWatchdog();
-  state.set("runs", new TextEncoder().encode(String(runs)));
-  return { tag: "wait" };
+export async function run(context) {
+  const runs = (state.getJson("runs") ?? 0) + 1;
+  console.log(`hello from run ${runs}`);
+  context.touchWatchdog();
+  state.setJson("runs", runs);
 }
-
-/** What the host calls. Throw `{ tag: "fatal", val: "why" }` to make the loop give up. */
-export const iterate = {
-  /** @param {Context} context */
-  async iterate(context) {
-    try {
-      return await run(context);
-    } catch (error) {
-      // An Error that got out would be a trap, which costs the instance.
-      const isFailure = typeof error === "object" && error !== null && "tag" in error;
-      throw isFailure ? error : { tag: "retry", val: String(error) };
-    }
-  },
-};
