@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use harness::{guest, repository};
+use harness::{Postgres, Web, guest, repository};
 
+use crate::projects::{renewed, slowly};
 use crate::support::scene;
 
 fn pages() -> Vec<(PathBuf, String)> {
@@ -100,4 +101,30 @@ fn every_rust_handler_builds_and_the_first_one_runs() {
     scene.write("inbox/letter", "");
     let log = scene.run(target.join("wasm32-wasip2/release/manual.wasm"), "--dir inbox --max-iterations 1").exits(0);
     assert_eq!(log.output(), ["found inbox/letter"]);
+}
+
+/// The page's first example is a handler, and its second a test of that.
+fn example_works(language: &str, files: [&str; 2], before: &str, test: &str) {
+    let (scene, web, postgres) = (scene(), Web::start(), Postgres::start());
+    let project = renewed(&scene, &format!("manual-{language}"), language);
+    files.iter().zip(blocks(language)).for_each(|(file, code)| fs::write(project.join(file), code).unwrap());
+    slowly(scene.shell(&format!("set -e; cd {project:?}; {before}; $HOST build; {test}")), 0);
+
+    let sql = postgres.connect();
+    sql.run("create table orders (id int primary key, total numeric)");
+    web.answer("/?after=0", 200, &[], r#"[{"id": 7, "total": "1.50"}]"#);
+    web.answer("/?after=7", 200, &[], "[]");
+    let flags = format!("--allow-http {0} --env URL={0}/ --postgres {1} --max-iterations 2", web.url, postgres.url());
+    let log = slowly(scene.run(project.join(format!("manual-{language}.wasm")), &flags), 0);
+    assert_eq!((log.outcomes(), sql.run("select total from orders")), (vec!["success"; 2], "1.50".into()));
+}
+
+#[test]
+fn the_python_example_passes_its_test_and_runs() {
+    example_works("python", ["app.py", "test_app.py"], "echo requests==2.34.2 > requirements.txt", ".venv/bin/pytest");
+}
+
+#[test]
+fn the_javascript_example_passes_its_test_and_runs() {
+    example_works("js", ["handler.js", "handler.test.js"], "true", "node --test");
 }

@@ -4,7 +4,13 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { files: ["host/page/*.js"], languageOptions: { globals: globals.browser } },
-  { files: ["host/templates/js/*.js"], languageOptions: { globals: globals.worker } },
-  { files: ["bench/*.mjs", "tests/tools/*.js"], languageOptions: { globals: globals.node } },
+  {
+    files: ["host/templates/js/*.js", "guest-sdk/js/src/**", "tests/{scripted,released}/js/**/*.js"],
+    languageOptions: { globals: { ...globals.worker, process: "readonly" } },
+  },
+  {
+    files: ["bench/**/*.{js,mjs}", "guest-sdk/js/build.js", "guest-sdk/js/tests/*.js", "tests/tools/*.js"],
+    languageOptions: { globals: globals.node },
+  },
   { rules: { "no-unused-vars": ["error", { argsIgnorePattern: "^_" }] } },
 ];

@@ -24,7 +24,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Notify;
+use tokio::sync::{Barrier, Notify};
 
 use crate::{Authority, PATIENCE};
 
@@ -51,6 +51,8 @@ struct Shared {
     connections: AtomicUsize,
     answers: Mutex<HashMap<String, VecDeque<Response<String>>>>,
     release: Notify,
+    /// `/meet` answers once three requests are waiting.
+    meeting: Barrier,
 }
 
 impl Web {
@@ -118,8 +120,13 @@ impl Web {
         let port = listener.local_addr().unwrap().port();
         let url = if tls.is_some() { format!("https://localhost:{port}") } else { format!("http://127.0.0.1:{port}") };
         let (sender, hits) = mpsc::channel();
-        let shared =
-            Arc::new(Shared { hits: sender, connections: 0.into(), answers: Mutex::default(), release: Notify::new() });
+        let shared = Arc::new(Shared {
+            hits: sender,
+            connections: 0.into(),
+            answers: Mutex::default(),
+            release: Notify::new(),
+            meeting: Barrier::new(3),
+        });
         let state = shared.clone();
         runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
@@ -159,13 +166,21 @@ async fn respond(shared: Arc<Shared>, mut request: Request) -> Result<Response<B
     if request.method() == Method::CONNECT {
         tokio::spawn(tunnel(hyper::upgrade::on(&mut request), request.uri().port_u16().unwrap()));
     }
+    let method = request.method().clone();
     let body = axum::body::to_bytes(request.into_body(), usize::MAX).await?;
-    let _test_is_over = shared.hits.send(Hit { target: target.clone(), headers, body: body.clone(), at });
+    let _test_is_over =
+        shared.hits.send(Hit { target: target.clone(), headers: headers.clone(), body: body.clone(), at });
     if let Some(answer) = shared.answers.lock().unwrap().get_mut(&target).and_then(VecDeque::pop_front) {
         return Ok(answer.map(Body::from));
     }
     if let Some(location) = target.strip_prefix("/redirect?") {
         return Ok(Response::builder().status(302).header("location", location).body(Body::empty()).unwrap());
+    }
+    if target == "/gzipped" {
+        return Ok(Response::builder().header("content-encoding", "gzip").body(body.into()).unwrap());
+    }
+    if target == "/meet" {
+        shared.meeting.wait().await;
     }
     Ok(Response::new(match (&*target, target.strip_prefix("/big/")) {
         ("/silent" | "/item/7", _) => std::future::pending().await,
@@ -173,6 +188,11 @@ async fn respond(shared: Arc<Shared>, mut request: Request) -> Result<Response<B
             stream::repeat(())
                 .then(async |()| Ok::<_, Infallible>((tokio::time::sleep(Duration::from_millis(100)).await, ".").1)),
         ),
+        ("/head", _) => {
+            let lines = headers.iter().map(|(name, value)| format!("{name}: {}\n", value.to_str().unwrap_or("?")));
+            format!("{method}\n{}", lines.collect::<String>()).into()
+        }
+        ("/orders", _) => r#"[{"id": 1, "total": "19.90"}, {"id": 2, "total": "0.10"}]"#.into(),
         ("/size", _) => body.len().to_string().into(),
         (_, Some(chunks)) => big(shared, chunks.parse().unwrap()),
         _ if !target.contains('/') => Body::empty(),
