@@ -7,6 +7,7 @@ mod fleet;
 mod floor;
 mod io;
 mod iteration;
+mod languages;
 mod lateness;
 mod measure;
 mod scale;
@@ -17,7 +18,7 @@ const SECTIONS: [(&str, fn()); 8] = [
     ("compute", iteration::compute),
     ("lateness", lateness::run),
     ("scale", scale::run),
-    ("languages", scale::languages),
+    ("languages", languages::run),
     ("io", io::run),
     ("fleet", fleet::run),
     ("throttling", throttling::run),

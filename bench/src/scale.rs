@@ -3,9 +3,9 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use harness::{Host, guest, repository};
+use harness::{Host, guest};
 
-use crate::measure::{best, row, scene, time, timed, wall_time};
+use crate::measure::{best, row, scene, time, timed};
 
 pub fn run() {
     let scene = scene();
@@ -43,24 +43,6 @@ pub fn run() {
             &format!("{count} loops"),
             format!("{each:.1} KiB each"),
             format!("all have run once after {}; a scrape takes {}", time(started), time(scrape)),
-        );
-    }
-}
-
-pub fn languages() {
-    let (scene, root) = (scene(), repository().display());
-    for (language, build) in
-        [("python", "componentize-py -d wit -w handler componentize app -o python.wasm"), ("js", "npm run build")]
-    {
-        let tools = format!("PATH={root}/target/tools/bin:{root}/tests/tools/node_modules/.bin:$PATH");
-        wall_time(scene.shell(&format!("$HOST new {language} --lang {language} && cd {language} && {tools} {build}")));
-        let run =
-            || wall_time(scene.run(format!("{language}/{language}.wasm"), "--max-iterations 1 --cache-dir cache"));
-        let cold = run();
-        row(
-            &format!("the {language} scaffold: start, one iteration and exit, cached"),
-            time(best(run)),
-            format!("{} when it is compiled first", time(cold)),
         );
     }
 }
