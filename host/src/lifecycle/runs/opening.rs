@@ -179,7 +179,10 @@ impl Runs {
     ) -> RunBook {
         let copy = if let RecalledBook::Found(book) = recalled { Some(book) } else { None };
         if let Some(book) = self.current_book(context) {
-            return copy.map_or(book, |copy| book.with_end_from(copy));
+            // A host that was cut off may have written ahead in the journal, which takes no lower revision after that.
+            let merged =
+                |copy: RunBook| RunBook { revision: book.revision.max(copy.revision), ..book.with_end_from(copy) };
+            return copy.map_or(book, merged);
         }
         // Revisions come from hosts' clocks whenever a book starts afresh, so they only settle a tie.
         let (now, known) = (context.now.wall, copy.into_iter().chain(self.book));
