@@ -90,8 +90,8 @@ pub use jiff::tz::TimeZone;
 
 pub use crate::app::Host;
 pub use crate::config::{
-    DirGrant, Endpoint, HostSettings, Instance, LogFormat, LoopSettings, OnGiveUp, Origin, Secret, Share, Size,
-    TrustedKey, Urgency,
+    DirGrant, Endpoint, HostSettings, HttpHeaders, Instance, LogFormat, LoopSettings, OnGiveUp, Origin, Secret, Share,
+    Size, TrustedKey, Urgency, WakeSource,
 };
 pub use crate::error::Error;
 pub use crate::event::{Event, EventKind, Level, RunCause, RunOutcome, Started};
@@ -99,5 +99,6 @@ pub use crate::fleet::{DatabaseLoad, Hold, QueryTimer, Throttle};
 pub use crate::lifecycle::{Ending, PastFailure};
 pub use crate::outcome::{Failure, Next, Outcome, Reason};
 pub use crate::policy::catch_up::CatchUp;
+pub use crate::policy::rate::Rate;
 pub use crate::policy::schedule::Schedule;
 pub use crate::supervisor::{CurrentIteration, Events, Iteration, Loop, LoopState, Running, Status};

@@ -39,7 +39,7 @@ fn flag<T: Default>(setting: &Setting<T>) -> Arg {
         .value_name(setting.placeholder)
         .help(format!("{}{default}", setting.help()));
     match setting.shape {
-        Shape::List | Shape::Variables => flag.action(ArgAction::Append),
+        Shape::List | Shape::Variables | Shape::Headers => flag.action(ArgAction::Append),
         Shape::Switch => {
             flag.num_args(0..=1).require_equals(true).default_missing_value("true").overrides_with(setting.key)
         }
@@ -54,7 +54,7 @@ impl Given {
     pub fn new<T>(settings: &[Setting<T>], matches: &ArgMatches) -> Self {
         let given = |setting: &Setting<T>| {
             let mut values = matches.try_get_many::<String>(setting.key).ok()??.cloned().map(Input::Text);
-            let is_list = matches!(setting.shape, Shape::List | Shape::Variables);
+            let is_list = matches!(setting.shape, Shape::List | Shape::Variables | Shape::Headers);
             Some((setting.key, if is_list { Input::List(values.collect()) } else { values.next()? }))
         };
         Self(settings.iter().filter_map(given).collect())

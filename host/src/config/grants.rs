@@ -8,6 +8,8 @@ use std::str::FromStr;
 use url::{Host, Url};
 
 use super::value::Scalar;
+use super::wake::WakeSource;
+use crate::policy::rate::Rate;
 
 /// A folder that a plugin may use: `HOST[::GUEST][::rw]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +47,16 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Whether it allows all that the other does.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self == other || ((self.subdomains || !other.subdomains) && self.allows(&other.url))
+    }
+
+    /// Of two that allow one URL, the narrower has the higher.
+    pub(super) fn narrowness(&self) -> (bool, usize) {
+        (!self.subdomains, self.url.host_str().map_or(0, str::len))
+    }
+
     pub(crate) fn allows(&self, url: &Url) -> bool {
         let same_host = match (self.subdomains, self.url.domain(), url.domain()) {
             (false, ..) => self.url.host() == url.host(),
@@ -91,6 +103,11 @@ impl Endpoint {
         }
     }
 
+    /// Its name or its address, as a certificate must have it.
+    pub(crate) fn server_name(&self) -> String {
+        self.host.to_string().trim_matches(['[', ']']).to_owned()
+    }
+
     pub(crate) fn is(&self, address: SocketAddr) -> bool {
         let ip: IpAddr = match self.host {
             Host::Ipv4(ip) => ip.into(),
@@ -131,7 +148,7 @@ macro_rules! spelled_as_settings {
         }
     )+};
 }
-spelled_as_settings!(DirGrant, Origin, Endpoint);
+spelled_as_settings!(DirGrant, Origin, Endpoint, WakeSource, Rate);
 
 #[cfg(test)]
 mod tests {

@@ -4,6 +4,7 @@ mod declare;
 #[cfg(feature = "cli")]
 pub mod file;
 mod grants;
+mod headers;
 mod host;
 mod per_loop;
 #[cfg(feature = "cli")]
@@ -12,15 +13,18 @@ mod secret;
 #[cfg(feature = "plugins")]
 mod source;
 mod value;
+mod wake;
 
 pub use declare::Setting;
 pub use grants::{DirGrant, Endpoint, Origin};
+pub use headers::HttpHeaders;
 pub use host::{FleetServer, HostSettings, LogFormat, TrustedKey};
 pub use per_loop::{Instance, LoopSettings, OnGiveUp, Share, Urgency};
 pub use secret::Secret;
 #[cfg(feature = "plugins")]
 pub use source::Source;
 pub use value::{Input, Shape, Size};
+pub use wake::WakeSource;
 
 /// Everything that a host runs.
 #[cfg(feature = "plugins")]

@@ -9,10 +9,13 @@ use jiff::tz::TimeZone;
 
 use super::declare::{settings, words};
 use super::grants::{DirGrant, Endpoint, Origin};
+use super::headers::HttpHeaders;
 use super::secret::Secret;
 use super::value::{Scalar, Shape, Size};
+use super::wake::WakeSource;
 use crate::policy::catch_up::{self, CatchUp, Timetable};
 use crate::policy::pacing::Rules;
+use crate::policy::rate::Rate;
 use crate::policy::schedule::Schedule;
 use crate::policy::throttle::{self, Budgets};
 
@@ -45,6 +48,8 @@ settings! {
         "wait-time-after-fail" "DURATION" wait_time_after_fail: Option<Duration> = None => "wait-time, but at least 1s";
         /// Double the wait at each further failure up to this, plus at most 10% jitter. 0 keeps it constant.
         "max-backoff" "DURATION" max_backoff: Duration = Duration::from_mins(1);
+        /// End a wait at once on a `NOTIFY` in the loop's database, or on a change in a folder.
+        "wake-on" "postgres:CHANNEL|dir:PATH" wake_on: Vec<WakeSource> = Vec::new();
         /// Run at these cron times, on one lane, instead of after `wait-time`.
         "schedule" "CRON" schedule: Option<Schedule> = None;
         /// Read `schedule` in this IANA time zone.
@@ -79,13 +84,17 @@ settings! {
         "dir" "HOST[::GUEST][::rw]" dir: Vec<DirGrant> = Vec::new();
         /// Grant HTTP requests to an origin. A leading `*.` stands for one or more labels.
         "allow-http" "ORIGIN" allow_http: Vec<Origin> = Vec::new();
+        /// Set headers on requests to a granted origin, unseen by the plugin. In a flag, a value may be `env:NAME` or `file:PATH`.
+        "http-headers" "ORIGIN NAME=VALUE" http_headers: HttpHeaders = HttpHeaders::default();
         /// Grant outgoing TCP to an endpoint, and the look-up of its name.
         "allow-tcp" "HOST:PORT" allow_tcp: Vec<Endpoint> = Vec::new();
+        /// Grant a plain socket to an endpoint, which the host carries over verified TLS.
+        "allow-tls" "HOST:PORT" allow_tls: Vec<Endpoint> = Vec::new();
         /// Grant queries on this database. The plugin never sees the URL.
         "postgres" "URL" postgres: Option<Secret> = None;
         /// Open at most this many connections to `postgres` from this host.
         "postgres-pool-size" "N" postgres_pool_size: Option<NonZeroU32> = None => "concurrency plus 10";
-        /// Also trust the certificates in this PEM file, for HTTP, heartbeats and Postgres.
+        /// Also trust the certificates in this PEM file, for HTTP, TLS, heartbeats and Postgres.
         "ca-file" "FILE" ca_file: Option<PathBuf> = None;
         /// Run on one host of the fleet only, through the waits too. The others stand by.
         "singleton" "BOOL" singleton: bool = false;
@@ -93,6 +102,8 @@ settings! {
         "rollback" "BOOL" rollback: bool = true;
         /// Run at most this many iterations at once over the whole fleet.
         "limit" "N" limit: Option<NonZeroU32> = None;
+        /// Start at most this many iterations in any such span, over the whole fleet, as in `100/1m`.
+        "rate" "N/DURATION" rate: Option<Rate> = None;
         /// Choose the default `fleet-share`: `high` 35%, `low` 20%, `throttled` 15%.
         "urgency" "LEVEL" urgency: Urgency = Urgency::Low;
         /// Without `limit`, take at most this share of `fleet-capacity`, such as 25% or 0.25.
@@ -183,13 +194,29 @@ impl LoopSettings {
                 self.db_time_budget == Some(Duration::ZERO),
                 "the loop could never run; leave it out for no budget",
             ),
+            (
+                "wake-on",
+                self.schedule.is_some() && !self.wake_on.is_empty(),
+                "a loop with a schedule runs only at its times; remove one of the two, or set wake-on = [] for it",
+            ),
+            (
+                "wake-on",
+                self.postgres.is_none() && self.wake_on.iter().any(|source| matches!(source, WakeSource::Postgres(_))),
+                "a channel is in the loop's database; set postgres",
+            ),
+            (
+                "allow-tls",
+                self.allow_tls.iter().any(|endpoint| self.allow_tcp.contains(endpoint)),
+                "an endpoint is either plain or TLS; remove it from allow-tcp",
+            ),
         ];
-        checks.into_iter().filter(|check| check.1).map(|(key, _, fix)| (key, fix.to_owned())).collect()
+        let problems = checks.into_iter().filter(|check| check.1).map(|(key, _, fix)| (key, fix.to_owned()));
+        problems.chain(self.http_headers.problem(&self.allow_http).map(|problem| ("http-headers", problem))).collect()
     }
 
     /// Settings that differ from their defaults, and that a native handler would not be held to.
     pub(crate) fn problems_without_plugin(&self) -> Vec<(&'static str, String)> {
-        const PLUGINS_ONLY: [&str; 11] = [
+        const PLUGINS_ONLY: [&str; 14] = [
             "fuel",
             "max-memory",
             "instance",
@@ -197,7 +224,10 @@ impl LoopSettings {
             "env",
             "dir",
             "allow-http",
+            "http-headers",
             "allow-tcp",
+            "allow-tls",
+            "wake-on",
             "postgres",
             "postgres-pool-size",
             "rollback",
@@ -218,6 +248,20 @@ impl LoopSettings {
             problems.push(("concurrency", "a loop with a schedule has one lane; remove one of the two".into()));
         }
         problems
+    }
+}
+
+impl Scalar for Rate {
+    fn parse(text: &str, base: &Path) -> Result<Self, String> {
+        let rate = text.split_once('/').and_then(|(count, span)| {
+            let span = [span.trim().to_owned(), format!("1{}", span.trim())];
+            Self::new(count.trim().parse().ok()?, span.iter().find_map(|span| Duration::parse(span, base).ok())?)
+        });
+        rate.ok_or_else(|| "expected at least 1 in a span of 1ms to 7 days, such as \"100/1m\" or \"5/s\"".into())
+    }
+
+    fn show(&self) -> String {
+        format!("{}/{}", self.count, self.span.show())
     }
 }
 

@@ -48,6 +48,10 @@ fn properties<T: Default>(settings: &[Setting<T>]) -> Map<String, Value> {
             Shape::Word(words) => json!({ "enum": words }),
             Shape::Secret => or_reference(json!("string")),
             Shape::List => json!({ "type": ["array", "string"], "items": { "type": "string" } }),
+            Shape::Headers => {
+                let headers = json!({ "type": "object", "additionalProperties": or_reference(json!("string")) });
+                json!({ "type": "object", "additionalProperties": headers })
+            }
             Shape::Variables => {
                 json!({ "type": "object", "additionalProperties": or_reference(json!(["string", "number", "boolean"])) })
             }

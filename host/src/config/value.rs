@@ -33,6 +33,7 @@ pub enum Shape {
     Secret,
     List,
     Variables,
+    Headers,
 }
 
 /// A number of bytes.
@@ -148,7 +149,7 @@ impl Value for BTreeMap<String, Secret> {
 }
 
 impl Input {
-    fn items(&self) -> &[Self] {
+    pub(super) fn items(&self) -> &[Self] {
         match self {
             Self::List(items) => items,
             one => std::slice::from_ref(one),
@@ -156,7 +157,7 @@ impl Input {
     }
 }
 
-fn joined(items: impl Iterator<Item = String>) -> Option<String> {
+pub(super) fn joined(items: impl Iterator<Item = String>) -> Option<String> {
     Some(items.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
 }
 

@@ -5,5 +5,6 @@ pub mod catch_up;
 mod cron;
 pub mod pacing;
 pub mod probation;
+pub mod rate;
 pub mod schedule;
 pub mod throttle;
