@@ -28,6 +28,9 @@ pub struct Report {
     /// Slots granted so far, plus lanes waiting.
     pub wanted: u64,
     pub released: u64,
+    /// The grants that it has heard of. Each has started an iteration by now, or never will.
+    pub received: u64,
+    pub started: u64,
     pub load: Totals,
     /// The member has or wants the lock on runs. Only its holder makes a run or writes the book.
     pub locks_runs: bool,
@@ -85,6 +88,7 @@ pub enum Obstacle {
     NotOpen,
     StandingBy,
     BudgetSpent,
+    RateReached,
 }
 
 impl Reply {

@@ -10,6 +10,7 @@ use super::load::Totals;
 use super::terms::Terms;
 use crate::clock::Moment;
 use crate::policy::catch_up::RunBook;
+use crate::policy::rate::RecentStarts;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
@@ -27,6 +28,11 @@ pub struct Ledger {
     /// Holds the lock on runs.
     runner: Option<MemberId>,
     book: Option<RunBook>,
+    #[serde(default)]
+    starts: RecentStarts,
+    /// Those that the exchange under way has told of.
+    #[serde(skip)]
+    new_starts: u64,
     #[serde(skip)]
     have_news: BTreeSet<MemberId>,
 }
@@ -40,6 +46,10 @@ struct Account {
     terms: Terms,
     granted: u64,
     released: u64,
+    #[serde(default)]
+    received: u64,
+    #[serde(default)]
+    started: u64,
     queued: u64,
     load: Totals,
 }
@@ -68,6 +78,7 @@ impl Ledger {
         if any_lapsed || terms_before != self.accounts.get(&report.member).map(|account| account.terms) {
             self.agree_terms();
         }
+        self.starts.record(now, std::mem::take(&mut self.new_starts), self.terms.and_then(|terms| terms.rate));
 
         let answer = match self.terms {
             Some(terms) if has_session => Answer::Reply(self.serve(now, report, terms)),
@@ -92,6 +103,7 @@ impl Ledger {
     fn remove(&mut self, member: MemberId) {
         let Some(account) = self.accounts.remove(&member) else { return };
         self.held = self.held.saturating_sub(account.granted.saturating_sub(account.released));
+        self.new_starts += account.unsettled();
         self.queue.retain(|waiting| *waiting != member);
         self.have_news.remove(&member);
         if [self.runner, self.leader].contains(&Some(member)) {
@@ -121,6 +133,9 @@ impl Ledger {
         account.expires = now + report.lease;
         account.terms = report.terms;
         account.released = report.released;
+        self.new_starts += report.started.saturating_sub(account.started);
+        account.received = report.received;
+        account.started = report.started;
         account.load = report.load;
         true
     }
@@ -147,13 +162,17 @@ impl Ledger {
         self.requeue(report.member, if is_standing_by { 0 } else { report.wanted });
         self.grant(now);
 
+        let is_at_rate = self.starts_left() == 0;
+        let rate_eases = terms.rate.filter(|_| is_at_rate).and_then(|rate| self.starts.next_expiry(rate));
         let obstacles = [
             (!is_open, Obstacle::NotOpen),
             (is_standing_by, Obstacle::StandingBy),
             (self.is_spent(), Obstacle::BudgetSpent),
+            (is_at_rate, Obstacle::RateReached),
         ];
         let expiries = self.accounts.values().map(|account| account.expires);
-        let next_change = expiries.chain(self.window.ends).chain((!is_open).then_some(self.opens)).min();
+        let next_change =
+            expiries.chain(self.window.ends).chain(rate_eases).chain((!is_open).then_some(self.opens)).min();
         Reply {
             granted: self.accounts.get(&report.member).map_or(0, |account| account.granted),
             limit: self.limit,
@@ -211,15 +230,23 @@ impl Ledger {
     }
 
     fn grant(&mut self, now: Moment) {
-        while now >= self.opens && self.held < self.limit.into() && !self.is_spent() {
+        let mut starts_left = self.starts_left();
+        while now >= self.opens && self.held < self.limit.into() && !self.is_spent() && starts_left > 0 {
             let Some(member) = self.queue.pop_front() else { return };
             if let Some(account) = self.accounts.get_mut(&member) {
                 account.queued -= 1;
                 account.granted += 1;
                 self.held += 1;
+                starts_left -= 1;
                 self.have_news.insert(member);
             }
         }
+    }
+
+    fn starts_left(&self) -> u64 {
+        let Some(rate) = self.terms.and_then(|terms| terms.rate) else { return u64::MAX };
+        let unsettled: u64 = self.accounts.values().map(Account::unsettled).sum();
+        u64::from(rate.count).saturating_sub(self.starts.count() + unsettled)
     }
 
     fn is_spent(&self) -> bool {
@@ -228,6 +255,11 @@ impl Ledger {
 }
 
 impl Account {
+    /// Grants that may start an iteration at any moment.
+    fn unsettled(&self) -> u64 {
+        self.granted.saturating_sub(self.received.max(self.released))
+    }
+
     fn opened_by(report: &Report) -> Self {
         Self {
             session: report.session,
@@ -236,6 +268,8 @@ impl Account {
             terms: report.terms,
             granted: 0,
             released: 0,
+            received: 0,
+            started: 0,
             queued: 0,
             load: Totals::default(),
         }

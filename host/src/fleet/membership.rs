@@ -44,6 +44,7 @@ struct Session {
     granted: u64,
     /// Granted, and not yet taken by a lane.
     spare: u64,
+    started: u64,
     released: u64,
     step: Option<LimitStep>,
 }
@@ -120,7 +121,12 @@ impl Membership {
         let is_available = self.session.spare > 0 && now < self.valid_until();
         if is_available {
             self.session.spare -= 1;
+            self.session.started += 1;
             self.waiting = self.waiting.saturating_sub(1);
+            if self.terms.is_some_and(|terms| terms.rate.is_some()) {
+                // Its span begins only once the ledger knows.
+                self.report_soon();
+            }
         }
         is_available
     }
@@ -203,6 +209,8 @@ impl Membership {
             terms,
             wanted: session.granted + self.waiting,
             released: session.released,
+            received: session.granted - session.spare,
+            started: session.started,
             load: load.since(load_at_start),
             locks_runs: lock.locks_runs,
             book: lock.book,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{HostSettings, LoopSettings};
+use crate::policy::rate::Rate;
 use crate::policy::throttle::Budgets;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -13,6 +14,8 @@ pub struct Terms {
     pub budgets: Budgets,
     pub window: Duration,
     pub singleton: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rate: Option<Rate>,
 }
 
 impl Terms {
@@ -24,9 +27,10 @@ impl Terms {
             budgets: settings.budgets(),
             window: host.throttle_window,
             singleton: settings.singleton,
+            rate: settings.rate,
         };
         let takes_turns = host.fleet_server().is_some() && (settings.singleton || settings.schedule.is_some());
-        (terms.maximum.is_some() || terms.budgets.any() || takes_turns).then_some(terms)
+        (terms.maximum.is_some() || terms.budgets.any() || terms.rate.is_some() || takes_turns).then_some(terms)
     }
 
     /// The terms of two hosts together. Where they disagree, the stricter holds.
@@ -43,6 +47,7 @@ impl Terms {
             },
             window: self.window.max(other.window),
             singleton: self.singleton || other.singleton,
+            rate: self.rate.into_iter().chain(other.rate).reduce(Rate::stricter),
         }
     }
 

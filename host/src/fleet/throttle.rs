@@ -29,6 +29,8 @@ pub enum Hold {
     StandingBy,
     /// The limit is 1, and `db-time-budget` is spent until the next window.
     BudgetSpent,
+    /// As many iterations have started lately as `rate` allows.
+    RateReached,
     /// Redis cannot be reached.
     RedisAway,
     /// Redis is new to the loop, so slots from before may be in use for one more lease.
@@ -50,6 +52,7 @@ impl Hold {
             Obstacle::NotOpen => Self::RedisNew,
             Obstacle::StandingBy => Self::StandingBy,
             Obstacle::BudgetSpent => Self::BudgetSpent,
+            Obstacle::RateReached => Self::RateReached,
         }
     }
 }

@@ -219,6 +219,7 @@ fn describe(
         _ if view.deferred > 0 => {
             let why = match hold {
                 Some(Hold::BudgetSpent) => "db-time-budget is spent until the next window".into(),
+                Some(Hold::RateReached) => "as many iterations have started as its rate allows".into(),
                 Some(Hold::RedisAway) => "Redis cannot be reached".into(),
                 Some(Hold::RedisNew) => "Redis is new to this loop, so nothing is granted for one lease".into(),
                 Some(Hold::PostgresAway) => "the fleet's Postgres cannot be reached".into(),

@@ -10,6 +10,7 @@ use super::script;
 use crate::clock::Moment;
 use crate::fleet::{Answer, Ledger, MemberId, Report, Terms, Totals};
 use crate::policy::catch_up::{OpenRun, RunBook};
+use crate::policy::rate::Rate;
 use crate::policy::throttle::Budgets;
 
 const LEASE: Duration = Duration::from_secs(2);
@@ -52,6 +53,8 @@ fn first_report(member: MemberId, random: &mut Rng) -> Report {
         terms: terms(random),
         wanted: 0,
         released: 0,
+        received: 0,
+        started: 0,
         load: Totals::default(),
         locks_runs: false,
         book: None,
@@ -69,6 +72,8 @@ fn terms(random: &mut Rng) -> Terms {
         },
         window: Duration::from_millis(random.u64(1..4) * 500),
         singleton: random.u8(..8) == 0,
+        rate: Rate::new(random.u32(1..9), Duration::from_millis(random.u64(1..9) * 500))
+            .filter(|_| random.u8(..4) == 0),
     }
 }
 
@@ -98,6 +103,8 @@ fn follow(report: &mut Report, answer: &Answer, now: u64, random: &mut Rng) {
     report.opening = false;
     report.leaving = random.u8(..30) == 0;
     report.released = random.u64(report.released..=reply.granted);
+    report.started += random.u64(..=reply.granted - report.received);
+    report.received = reply.granted;
     report.wanted = reply.granted + random.u64(..4);
     // Quarters of a second are exact as floats.
     report.load.time += Duration::from_millis(250 * random.u64(..4));

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::fleet::exchange::{EndedWindow, Obstacle, Reply};
 use crate::fleet::{Answer, Report, Terms, Totals};
 use crate::policy::catch_up::RunBook;
+use crate::policy::rate::Rate;
 use crate::policy::throttle::Budgets;
 
 #[derive(Serialize)]
@@ -24,6 +25,8 @@ struct LuaReport<'a> {
     terms: LuaTerms,
     wanted: u64,
     released: u64,
+    received: u64,
+    started: u64,
     #[serde(flatten)]
     load: LuaLoad,
     locks_runs: bool,
@@ -72,6 +75,12 @@ struct LuaTerms {
     /// In milliseconds.
     window: f64,
     singleton: bool,
+    /// 0 without a rate.
+    #[serde(default)]
+    rate_count: f64,
+    /// In milliseconds.
+    #[serde(default)]
+    rate_span: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +113,8 @@ pub fn call<'a>(
         terms: report.terms.into(),
         wanted: report.wanted,
         released: report.released,
+        received: report.received,
+        started: report.started,
         load: report.load.into(),
         locks_runs: report.locks_runs,
         book: report.book,
@@ -141,6 +152,8 @@ impl From<Terms> for LuaTerms {
             db_budget: terms.budgets.db_time.map_or(-1.0, |budget| budget.as_secs_f64()),
             connection_budget: terms.budgets.connections.map_or(-1.0, f64::from),
             window: terms.window.as_millis() as f64,
+            rate_count: terms.rate.map_or(0.0, |rate| rate.count.into()),
+            rate_span: terms.rate.map_or(0.0, |rate| rate.span.as_millis() as f64),
             singleton: terms.singleton,
         }
     }
@@ -157,6 +170,7 @@ impl From<LuaTerms> for Terms {
                 connections: if_set(terms.connection_budget),
             },
             window: Duration::from_millis(terms.window as u64),
+            rate: Rate::new(terms.rate_count as u32, Duration::from_millis(terms.rate_span as u64)),
             singleton: terms.singleton,
         }
     }

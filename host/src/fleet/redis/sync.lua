@@ -31,7 +31,7 @@ if not loop or loop.server ~= server or loop.sizes ~= sizes() then
 end
 
 -- Hosts are read when first needed, and written back at the end.
-local hosts, to_wake, terms_changed = {}, {}, false
+local hosts, to_wake, terms_changed, new_starts = {}, {}, false, 0
 
 local function host_by(id)
   if hosts[id] == nil then
@@ -44,8 +44,14 @@ local function wake_all()
   for _, id in ipairs(redis.call('HKEYS', hosts_key)) do to_wake[id] = true end
 end
 
+-- Grants that may start an iteration at any moment.
+local function unsettled(host)
+  return host.granted - math.max(host.received or 0, host.released)
+end
+
 local function remove(id)
   local host = host_by(id)
+  new_starts = new_starts + (host and unsettled(host) or 0)
   loop.held = loop.held - (host and host.granted - host.released or 0)
   redis.call('HDEL', hosts_key, id)
   redis.call('ZREM', expiry_key, id)
@@ -76,6 +82,8 @@ local function receive()
   host.sequence = report.sequence
   loop.held = loop.held - (report.released - host.released)
   host.released = report.released
+  new_starts = new_starts + report.started - (host.started or 0)
+  host.received, host.started = report.received, report.started
   for _, total in ipairs({ 'db_time', 'connection_sum', 'connection_samples' }) do
     loop[total] = loop[total] + report[total] - host[total]
     host[total] = report[total]
@@ -94,13 +102,17 @@ local function agree_terms()
     return (a < 0 or (b >= 0 and b < a)) and b or a
   end
   local agreed = { lanes = 0, maximum = -1, db_budget = -1, connection_budget = -1, window = 0, singleton = false }
-  loop.lease = 0
+  loop.lease, agreed.rate_count, agreed.rate_span = 0, 0, 0
   for _, id in ipairs(redis.call('ZRANGE', expiry_key, 0, -1)) do
     local terms = host_by(id).terms
     loop.lease = math.max(loop.lease, host_by(id).lease)
     agreed.lanes = agreed.lanes + terms.lanes
     agreed.window = math.max(agreed.window, terms.window)
     agreed.singleton = agreed.singleton or terms.singleton
+    if (terms.rate_count or 0) > 0 then
+      agreed.rate_count = agreed.rate_count > 0 and math.min(agreed.rate_count, terms.rate_count) or terms.rate_count
+      agreed.rate_span = math.max(agreed.rate_span, terms.rate_span)
+    end
     for _, name in ipairs({ 'maximum', 'db_budget', 'connection_budget' }) do
       agreed[name] = least(agreed[name], terms[name])
     end
@@ -172,19 +184,46 @@ local function is_spent()
   return loop.limit == 1 and loop.terms.db_budget >= 0 and loop.db_time >= loop.terms.db_budget
 end
 
+-- Keeps the starts of the last span in groups, as rate.rs does, and returns how many more the rate allows.
+local function record_starts()
+  if not loop.terms or (loop.terms.rate_count or 0) == 0 then
+    loop.starts = nil
+    return math.huge
+  end
+  local span, kept, left = loop.terms.rate_span, {}, loop.terms.rate_count - new_starts
+  for _, group in ipairs(loop.starts or {}) do
+    if group.last + span > now then
+      table.insert(kept, group)
+      left = left - group.count
+    end
+  end
+  local newest = kept[#kept]
+  if new_starts > 0 and newest and (now - newest.first) * 64 < span then
+    newest.last, newest.count = math.max(now, newest.last), newest.count + new_starts
+  elseif new_starts > 0 then
+    table.insert(kept, { first = now, last = now, count = new_starts })
+  end
+  loop.starts = kept
+  for _, id in ipairs(redis.call('ZRANGE', expiry_key, 0, -1)) do left = left - unsettled(host_by(id)) end
+  return left
+end
+
+local starts_left
+
 local function grant()
-  while now >= loop.opens and loop.held < loop.limit and not is_spent() do
+  while now >= loop.opens and loop.held < loop.limit and not is_spent() and starts_left > 0 do
     local id = redis.call('LPOP', queue_key)
     if not id then return end
     local host = host_by(id)
     host.queued, host.granted, loop.held = host.queued - 1, host.granted + 1, loop.held + 1
-    to_wake[id] = true
+    starts_left, to_wake[id] = starts_left - 1, true
   end
 end
 
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', expiry_key, '-inf', now)) do remove(id) end
 local caller = receive()
 if terms_changed then agree_terms() end
+starts_left = record_starts()
 
 local reply = {}
 if caller then
@@ -215,5 +254,9 @@ if not caller then return 'null' end
 
 local first_expiry = tonumber(redis.call('ZRANGE', expiry_key, 0, 0, 'WITHSCORES')[2])
 reply.news_in = math.min(first_expiry, loop.window_ends or first_expiry, now < loop.opens and loop.opens or first_expiry) - now
+if starts_left <= 0 then
+  reply.obstacle = reply.obstacle or 'rate-reached'
+  if loop.starts[1] then reply.news_in = math.min(reply.news_in, loop.starts[1].last + loop.terms.rate_span - now) end
+end
 reply.granted, reply.limit, reply.maximum = caller.granted, loop.limit, loop.maximum
 return cjson.encode(reply)
