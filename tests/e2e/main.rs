@@ -12,6 +12,7 @@ mod folders;
 mod giving_up;
 mod heartbeat;
 mod http;
+mod http_headers;
 mod journal;
 mod library;
 mod limits;

@@ -46,7 +46,7 @@ struct Sender {
 impl Capability for Http {
     type Grant = Arc<dyn HttpBackend>;
 
-    const SETTINGS: &[&str] = &["allow-http", "ca-file"];
+    const SETTINGS: &[&str] = &["allow-http", "http-headers", "ca-file"];
 
     fn link<T: WasiHttpView + 'static>(
         linker: &mut Linker<T>,
@@ -98,12 +98,24 @@ impl Http {
 }
 
 impl Sender {
+    /// Also gives the request the headers that the host has for that origin.
     fn allowed_origin(&self, head: &mut http::request::Parts) -> Result<Url, Error> {
         let url = head::prepare(head).ok_or(Error::HttpRequestUriInvalid)?;
         if !self.instance.settings.allow_http.iter().any(|origin| origin.allows(&url)) {
             let origin = url.origin().ascii_serialization();
             self.instance.deny(format!("denied a request to {origin}; allow it with --allow-http {origin}"));
             return Err(Error::HttpRequestDenied);
+        }
+        for header in self.instance.settings.http_headers.for_url(&url) {
+            let (name, value) = header.map_err(|problem| {
+                self.instance.complain(format!("http-headers: {problem}"), EventKind::warning);
+                Error::ConfigurationError
+            })?;
+            if matches!(head.method.as_str().to_ascii_uppercase().as_str(), "TRACE" | "TRACK") {
+                self.instance.deny("denied a TRACE request, whose answer would show what http-headers sets".into());
+                return Err(Error::HttpRequestDenied);
+            }
+            head.headers.insert(name, value);
         }
         Ok(url)
     }
