@@ -25,6 +25,7 @@ mod pacing;
 mod plugins;
 mod postgres;
 mod projects;
+mod rate;
 mod reload;
 mod scaffolds;
 mod schedules;

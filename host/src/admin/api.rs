@@ -96,8 +96,20 @@ async fn command(
             running.trigger();
             "triggered".into()
         }
+        "wake" => {
+            if running.view().runs.is_some() {
+                return Err(Refusal(StatusCode::CONFLICT, "a loop with a schedule is not woken; trigger it".into()));
+            }
+            running.wake();
+            "woken".into()
+        }
         "reload" => reload(&admin, Some(name)).await?,
-        _ => return Err(Refusal(StatusCode::NOT_FOUND, "the commands are pause, resume, trigger and reload".into())),
+        _ => {
+            return Err(Refusal(
+                StatusCode::NOT_FOUND,
+                "the commands are pause, resume, trigger, wake and reload".into(),
+            ));
+        }
     };
     Ok(Json(json!({ "message": message })).into_response())
 }

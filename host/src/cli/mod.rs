@@ -59,6 +59,8 @@ enum Command {
     Resume(steer::Args),
     /// Run an iteration now, or with a schedule a whole run
     Trigger(trigger::Args),
+    /// Tell a loop that there may be new work, which ends its wait
+    Wake(steer::Args),
     /// Load changed plugins and settings
     Reload(steer::Args),
     /// Read and change loops' durable state
@@ -110,6 +112,7 @@ impl Command {
             Self::Pause(args) => steer::execute("pause", args).await,
             Self::Resume(args) => steer::execute("resume", args).await,
             Self::Trigger(args) => trigger::execute(args).await,
+            Self::Wake(args) => steer::execute("wake", args).await,
             Self::Reload(args) => steer::execute("reload", args).await,
             Self::State(args) => state::execute(args).await,
             Self::Compile { job } => compiler::serve(&job).map(|()| 0),

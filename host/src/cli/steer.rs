@@ -1,4 +1,4 @@
-//! `wasm-iterate pause`, `resume`, `trigger` and `reload`
+//! `wasm-iterate pause`, `resume`, `wake` and `reload`
 
 use anyhow::Context;
 use reqwest::Method;

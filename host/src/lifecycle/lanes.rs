@@ -39,19 +39,28 @@ pub struct Lanes {
     running: u32,
     running_without_slot: u32,
     done: u32,
+    /// Every lane has had the last wake-up, and none has started since, so another would change nothing.
+    is_all_woken: bool,
 }
 
 struct LaneState {
     activity: Activity,
     pacing: Pacing,
+    /// A wake-up has come since its last iteration started.
+    is_woken: bool,
 }
 
 impl Lanes {
     /// Adds or retires lanes, and applies a new `wait-time` to the waits that are under way.
     pub fn configure(&mut self, count: u32, wait_time: Option<Duration>) {
         let total = self.all.len().max(count as usize);
-        self.all.resize_with(total, || LaneState { activity: Activity::Unused, pacing: Pacing::default() });
+        self.all.resize_with(total, || LaneState {
+            activity: Activity::Unused,
+            pacing: Pacing::default(),
+            is_woken: false,
+        });
         self.count = count;
+        self.is_all_woken = false;
         self.wait_time = wait_time;
         self.ready.retain(|lane| *lane < count);
         for (number, lane) in (0..).zip(&mut self.all) {
@@ -75,7 +84,17 @@ impl Lanes {
     }
 
     pub fn set(&mut self, lane: u32, activity: Activity) {
-        let activity = if lane < self.count { activity } else { Activity::Unused };
+        let is_woken = &mut self.all[lane as usize].is_woken;
+        let activity = match activity {
+            _ if lane >= self.count => Activity::Unused,
+            Activity::Resting { .. } if *is_woken && self.wait_time.is_some() => Activity::Ready,
+            Activity::Running { .. } => {
+                *is_woken = false;
+                self.is_all_woken = false;
+                activity
+            }
+            _ => activity,
+        };
         let before = std::mem::replace(&mut self.all[lane as usize].activity, activity);
         if let Some(moment) = self.timer(before) {
             self.timers.remove(&(moment, lane));
@@ -99,6 +118,19 @@ impl Lanes {
             }
             Activity::Done => self.done += 1,
             _ => {}
+        }
+    }
+
+    /// Ends each lane's `wait-time`, or spares it the one that its iteration leads to. Other waits run their course.
+    pub fn wake_up(&mut self) {
+        if self.wait_time.is_none() || std::mem::replace(&mut self.is_all_woken, true) {
+            return;
+        }
+        for lane in 0..self.count {
+            self.all[lane as usize].is_woken = true;
+            if let Activity::Resting { .. } = self.activity(lane) {
+                self.set(lane, Activity::Ready);
+            }
         }
     }
 

@@ -47,6 +47,8 @@ pub enum Command {
     Resume,
     /// Asks for one iteration, even during a wait or a pause. Requests that are still waiting merge.
     Trigger,
+    /// Says that there may be new work. It ends a `wait`, and nothing else.
+    Wake,
     /// Ends the loop for good. What still runs at this moment is cut off.
     Drain(Moment),
     /// Ends the loop without cutting anything off. A deploy brings it back.

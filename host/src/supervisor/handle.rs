@@ -91,6 +91,12 @@ impl Running {
         self.command(Command::Trigger);
     }
 
+    /// Says that there may be new work. It ends a wait for `wait-time`, or the one that a running iteration leads to.
+    /// Unlike [`Self::trigger`], it passes no pause, backoff or `Next::After`, and a scheduled loop ignores it.
+    pub fn wake(&self) {
+        self.command(Command::Wake);
+    }
+
     /// Where to report the loop's use of its database, for throttling.
     pub fn database(&self) -> &DatabaseLoad {
         &self.driver.outlets().context.load

@@ -158,6 +158,7 @@ impl<V: Version> LoopMachine<V> {
                 self.triggered = true;
                 self.emit(EventKind::Triggered);
             }
+            Command::Wake => self.lanes.wake_up(),
             Command::Drain(cutoff) => {
                 self.drain = Some(Drain::Final);
                 self.cutoff = self.cutoff.min(cutoff);
@@ -401,7 +402,8 @@ impl<V: Version> LoopMachine<V> {
 
     /// Whether a success would change nothing here, and nothing in the fleet.
     fn is_success_routine(&self) -> bool {
-        let may_keep_slot = |terms: Terms| self.membership.lease().is_none() && !terms.budgets.any();
+        let may_keep_slot =
+            |terms: Terms| self.membership.lease().is_none() && !terms.budgets.any() && terms.rate.is_none();
         self.versions.has_passed()
             && !self.health.wants_success()
             && !self.paused

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::versions::FakeVersion;
+use crate::clock::Moment;
 use crate::config::OnGiveUp;
 use crate::event::EventKind;
 use crate::lifecycle::{Command, Permit, View};
-use crate::outcome::{Outcome, Reason};
+use crate::outcome::{Next, Outcome, Reason};
 
 /// One process's loop, as an observer expects it to be.
 pub struct Expectations {
@@ -21,6 +22,8 @@ pub struct Expectations {
     pub has_trigger: bool,
     pub is_draining: bool,
     is_removed: bool,
+    /// It was removed or out of iterations, if only for a moment, and has yet to stop.
+    is_closing: bool,
     is_given_up: bool,
     /// The lanes in an iteration, each with the deployment that it started under.
     running: BTreeMap<u32, u64>,
@@ -35,6 +38,12 @@ pub struct Expectations {
     open_run: Option<Timestamp>,
     /// The open run began in a pause.
     run_passes_pause: bool,
+    /// Lanes that have not started since a wake-up.
+    woken: BTreeSet<u32>,
+    /// Idle lanes whose last iteration returned `wait`.
+    resting: BTreeSet<u32>,
+    /// When idle lanes that asked for a wait of their own may go on.
+    not_before: BTreeMap<u32, Moment>,
 }
 
 /// What the rest of the fleet is doing when an iteration starts.
@@ -42,6 +51,8 @@ pub struct FleetActivity {
     /// Iterations that hold slots anywhere, and those of this host that hold none.
     pub counted_iterations: usize,
     pub is_in_a_run_elsewhere: bool,
+    /// Starts under this iteration's rate, since all hosts had it and the ledger was last lost.
+    pub starts_in_span: usize,
 }
 
 impl Expectations {
@@ -54,6 +65,7 @@ impl Expectations {
             has_trigger: false,
             is_draining: false,
             is_removed: false,
+            is_closing: false,
             is_given_up: false,
             running: BTreeMap::new(),
             instances: BTreeMap::new(),
@@ -63,16 +75,29 @@ impl Expectations {
             numbers: BTreeSet::new(),
             open_run: None,
             run_passes_pause: false,
+            woken: BTreeSet::new(),
+            resting: BTreeSet::new(),
+            not_before: BTreeMap::new(),
         }
     }
 
     pub fn commanded(&mut self, command: Command) {
+        if matches!(command, Command::Trigger | Command::Resume) {
+            self.not_before.clear();
+        }
         match command {
+            Command::Wake if self.version.settings.schedule.is_none() => {
+                self.woken.extend(0..self.version.settings.lanes())
+            }
+            Command::Wake => {}
             Command::SetPaused(paused) => self.paused = paused,
             Command::Resume => self.paused = false,
             Command::Trigger => self.has_trigger = self.is_active,
             Command::Drain(_) => self.is_draining = true,
-            Command::Remove => self.is_removed = true,
+            Command::Remove => {
+                self.is_removed = true;
+                self.is_closing = self.is_active;
+            }
             Command::Start | Command::Disown => {}
         }
     }
@@ -84,8 +109,15 @@ impl Expectations {
         }
     }
 
-    pub fn started(&mut self, permit: &Permit<FakeVersion>, fleet: FleetActivity) {
+    pub fn started(&mut self, now: Moment, permit: &Permit<FakeVersion>, fleet: FleetActivity) {
         let (settings, lane) = (&self.version.settings, permit.lane);
+        self.woken.remove(&lane);
+        self.resting.remove(&lane);
+        let is_early = self.not_before.remove(&lane).is_some_and(|moment| now < moment);
+        assert!(!is_early || self.has_trigger, "no wake-up shortens an after-ms");
+        if let Some(rate) = settings.rate {
+            assert!(fleet.starts_in_span < rate.count as usize, "no limit is passed: rate");
+        }
         assert!(self.running.insert(lane, self.deployment).is_none(), "no lane overlaps itself");
         assert!(
             permit.version.digest == self.version.digest && Arc::ptr_eq(&permit.version.settings, settings),
@@ -117,9 +149,15 @@ impl Expectations {
         }
     }
 
-    pub fn ended(&mut self, permit: &Permit<FakeVersion>, outcome: &Outcome) {
+    pub fn ended(&mut self, now: Moment, permit: &Permit<FakeVersion>, outcome: &Outcome) {
         let deployment = self.running.remove(&permit.lane).unwrap();
         self.instances.insert(permit.lane, deployment);
+        match outcome {
+            _ if self.version.settings.schedule.is_some() || permit.lane >= self.version.settings.lanes() => {}
+            Ok(Next::Wait) => self.resting.extend([permit.lane]),
+            Ok(Next::After(wait)) if !self.has_trigger => self.not_before.extend([(permit.lane, now + *wait)]),
+            _ => {}
+        }
         match outcome {
             Ok(_) => {
                 self.codes_that_succeeded.insert(permit.version.digest);
@@ -151,6 +189,8 @@ impl Expectations {
                     "nothing runs after a loop has stopped"
                 );
                 self.is_active = false;
+                self.is_closing = false;
+                self.forget_waits();
                 self.is_given_up = false;
                 // A trigger carries over to a restart that follows at once.
                 self.has_trigger &= view.ending.is_none();
@@ -188,6 +228,12 @@ impl Expectations {
         assert!(view.health.consecutive_failures <= worst, "a version has a record of its own: status");
         let is_ending = view.gave_up.as_ref().is_some_and(|gave_up| gave_up.action != OnGiveUp::Restart);
         self.may_give_up &= is_ending;
+        let most = self.version.settings.max_iterations;
+        self.is_closing |= self.is_active && (is_ending || (most > 0 && self.numbers.len() as u64 >= most));
+        if self.is_active && !(self.paused || self.is_draining || self.is_closing) {
+            let owed = self.woken.intersection(&self.resting).count() as u32;
+            assert!(owed <= view.deferred, "no wake-up is lost");
+        }
         if !self.is_active {
             assert!(self.instances.is_empty(), "a loop that has ended keeps no instance");
         } else if self.running.is_empty() && self.open_run.is_none() {
@@ -203,5 +249,15 @@ impl Expectations {
         self.version = version;
         self.deployment += 1;
         self.streaks.clear();
+        self.not_before.clear();
+        let lanes = if self.version.settings.schedule.is_some() { 0 } else { self.version.settings.lanes() };
+        self.woken.retain(|lane| *lane < lanes);
+        self.resting.retain(|lane| *lane < lanes);
+    }
+
+    fn forget_waits(&mut self) {
+        self.woken.clear();
+        self.resting.clear();
+        self.not_before.clear();
     }
 }

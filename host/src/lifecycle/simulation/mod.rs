@@ -18,7 +18,7 @@ use rayon::prelude::*;
 use self::world::World;
 
 /// What must have happened under some seed, or the invariants would hold for want of being tried.
-const MILESTONES: [&str; 14] = [
+const MILESTONES: [&str; 15] = [
     "caught up",
     "missed",
     "resumed",
@@ -26,6 +26,7 @@ const MILESTONES: [&str; 14] = [
     "gave up and went on",
     "lease lost",
     "limit reached",
+    "rate reached",
     "repeated without a report",
     "rolled back",
     "scheduled run",

@@ -10,6 +10,7 @@ use crate::config::{LoopSettings, OnGiveUp};
 use crate::lifecycle::Version;
 use crate::outcome::{Failure, Next, Outcome, Reason};
 use crate::policy::catch_up::CatchUp;
+use crate::policy::rate::Rate;
 use crate::policy::schedule::Schedule;
 
 #[derive(Clone)]
@@ -72,7 +73,7 @@ impl FakeVersion {
 
 fn changed(mut settings: LoopSettings, random: &mut Rng) -> LoopSettings {
     let millis = Duration::from_millis;
-    match random.u8(..17) {
+    match random.u8(..18) {
         0 | 1 => settings.concurrency = random.u32(1..5),
         2 | 3 => settings.limit = NonZeroU32::new(random.u32(..4)),
         4 | 5 => settings.wait_time = millis([0, 0, 300, 20_000][random.usize(..4)]),
@@ -85,6 +86,7 @@ fn changed(mut settings: LoopSettings, random: &mut Rng) -> LoopSettings {
         12 => settings.fuel = random.u64(..2),
         13 | 14 => settings.catch_up = [CatchUp::Latest, CatchUp::All, CatchUp::None][random.usize(..3)],
         15 => settings.jitter = millis(random.u64(..2) * 2500),
+        16 => settings.rate = Rate::new(3, millis(2000)).filter(|_| random.u8(..3) > 0),
         _ => settings.max_iterations = random.u64(..3) * 15,
     }
     settings

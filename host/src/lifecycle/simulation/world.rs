@@ -42,6 +42,8 @@ pub struct World {
     /// A schedule that no edit changes, with the seconds between its times.
     steady_schedule: Option<(Schedule, i64)>,
     times: Times,
+    /// When iterations started, since the ledger was last lost or a host had no rate.
+    rated_starts: Vec<Moment>,
     is_calm: bool,
     milestones: BTreeSet<&'static str>,
 }
@@ -110,6 +112,7 @@ impl World {
             journals: [None; 3],
             steady_schedule,
             times: Times::default(),
+            rated_starts: Vec::new(),
             is_calm: false,
             milestones: BTreeSet::new(),
         }
@@ -201,10 +204,13 @@ impl World {
     fn inflict_fault(&mut self) {
         let host = self.random.usize(..self.hosts.len());
         let everywhere = if self.random.bool() { 0..self.hosts.len() } else { host..host + 1 };
-        match self.random.u8(..24) {
+        match self.random.u8(..28) {
             0..7 => {
                 let steady = self.steady_schedule.as_ref().map(|(schedule, _)| schedule);
                 let version = self.hosts[host].file.edited(&mut self.random).with_schedule(steady);
+                if version.settings.rate.is_none() {
+                    self.rated_starts.clear();
+                }
                 for host in everywhere {
                     self.hosts[host].file = version.clone();
                     self.hosts[host].expected.deployed(&version);
@@ -214,6 +220,7 @@ impl World {
             7..9 => everywhere.for_each(|host| self.command(host, Command::SetPaused(true))),
             9..13 => everywhere.for_each(|host| self.command(host, Command::Resume)),
             13..16 => self.command(host, Command::Trigger),
+            24.. => everywhere.for_each(|host| self.command(host, Command::Wake)),
             16 => self.command(host, Command::Remove),
             17 => {
                 let cutoff = self.now + self.millis(&[0, 500, 60_000]);
@@ -234,6 +241,7 @@ impl World {
                 self.print(host, &"the ledger is lost");
                 self.ledger_opens = self.now + LEASE;
                 self.ledger = Ledger::opening_at(self.ledger_opens);
+                self.rated_starts.clear();
                 if !self.is_journal_the_record() {
                     self.times.forget();
                 }
@@ -252,6 +260,7 @@ impl World {
         self.hosts[host] = Host { clock_error: self.hosts[host].clock_error, ..new };
         if self.settings.redis.is_none() {
             self.ledger = Ledger::default();
+            self.rated_starts.clear();
             if !self.is_journal_the_record() {
                 self.times.forget();
             }
@@ -307,7 +316,7 @@ impl World {
         };
         host.load.time += Duration::from_millis(self.random.u64(..600));
         host.has_succeeded |= outcome.is_ok();
-        host.expected.ended(&permit, &outcome);
+        host.expected.ended(self.now, &permit, &outcome);
         if outcome.as_ref().is_err_and(|failure| failure.reason == Reason::LeaseLost) {
             self.milestones.insert("lease lost");
         }
@@ -337,8 +346,15 @@ impl World {
             || self.hosts.iter().enumerate().flat_map(|(at, host)| host.iterations.iter().map(move |one| (at, one)));
         let counted_iterations = all().filter(|(at, one)| one.permit.has_slot || *at == index).count();
         let is_in_a_run_elsewhere = all().any(|(at, one)| at != index && one.permit.scheduled_for.is_some());
+        let rate = permit.version.settings.rate;
+        self.rated_starts.retain(|start| rate.is_some_and(|rate| *start + rate.span > self.now));
+        let starts_in_span = self.rated_starts.len();
+        if self.now >= self.ledger_opens && self.hosts.iter().all(|host| host.file.settings.rate.is_some()) {
+            self.rated_starts.push(self.now);
+        }
         let host = &mut self.hosts[index];
         let reached = [
+            (rate.is_some_and(|rate| rate.count as usize == starts_in_span + 1), "rate reached"),
             (
                 permit.version.settings.limit.is_some_and(|limit| limit.get() as usize == counted_iterations + 1),
                 "limit reached",
@@ -347,7 +363,11 @@ impl World {
             (host.expected.paused, "triggered in a pause"),
         ];
         self.milestones.extend(reached.into_iter().filter_map(|(is_reached, name)| is_reached.then_some(name)));
-        host.expected.started(&permit, FleetActivity { counted_iterations, is_in_a_run_elsewhere });
+        host.expected.started(
+            self.now,
+            &permit,
+            FleetActivity { counted_iterations, is_in_a_run_elsewhere, starts_in_span },
+        );
 
         let takes = if self.is_calm { Duration::from_secs(2) } else { self.millis(&[1, 300, 1000, 6000]) };
         let (returns, lateness) = (self.now + takes, self.millis(&[0, 500]));
