@@ -33,6 +33,7 @@ pub struct Connection {
     has_turned_read_only: bool,
     /// A statement has been sent, and its reply not read to the end.
     busy: bool,
+    has_skipped_notification: bool,
     /// Nothing at all has come since it was sent.
     is_unanswered: bool,
     in_transaction: bool,
@@ -51,6 +52,7 @@ impl Connection {
             user_types: UserTypes::default(),
             has_turned_read_only: false,
             busy: false,
+            has_skipped_notification: false,
             is_unanswered: false,
             in_transaction: false,
             asked_for_read_only: false,
@@ -120,6 +122,7 @@ impl Connection {
                     }
                 }
                 Message::ErrorResponse(body) => failure = Some(ServerError::parse(&body)?),
+                Message::NotificationResponse(_) => self.has_skipped_notification = true,
                 Message::CopyInResponse(_) | Message::CopyOutResponse(_) => {
                     return Err(Error::Invalid("COPY to or from the client is not supported".into()));
                 }
@@ -144,6 +147,11 @@ impl Connection {
                 return Ok((body.channel()?.to_owned(), body.message()?.to_owned()));
             }
         }
+    }
+
+    /// Whether a notification has come during a statement, since this was last asked.
+    pub fn take_skipped_notification(&mut self) -> bool {
+        std::mem::take(&mut self.has_skipped_notification)
     }
 
     pub fn is_busy(&self) -> bool {

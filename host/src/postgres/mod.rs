@@ -8,6 +8,7 @@ mod allowance;
 mod connect;
 mod connection;
 mod error;
+mod listener;
 mod login;
 mod orphans;
 mod outage;
@@ -21,6 +22,7 @@ mod types;
 pub use allowance::{Allowance, HeldBytes};
 pub use connection::Connection;
 pub use error::{Error, ServerError};
+pub use listener::{Deafness, Listener};
 pub use pool::{Pool, Pooled};
 pub use session::Purpose;
 #[cfg(fuzzing)]

@@ -84,7 +84,7 @@ impl PostgresFleet {
         self.connecting.call_once(|| {
             let shared = self.shared.clone();
             self.background.spawn(async move {
-                tokio::join!(shared.follow_pauses(), shared.news.listen(&shared.tables, &shared.events, shared.lease));
+                tokio::join!(shared.follow_pauses(), shared.news.listen(&shared.events, shared.lease));
             });
         });
         &self.shared

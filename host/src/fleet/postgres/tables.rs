@@ -96,10 +96,6 @@ impl Tables {
         self.in_time(self.run(&statement)).await.map(drop)
     }
 
-    pub async fn notify(&self, channel: &str) -> Result<(), Trouble> {
-        self.in_time(self.run(&Statement::new("select pg_notify($1, '')", [channel.to_owned()]))).await.map(drop)
-    }
-
     /// `None` means that another host wrote the ledger first.
     async fn try_exchange(
         &self,
