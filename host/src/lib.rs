@@ -84,6 +84,8 @@ mod text;
 #[cfg(feature = "plugins")]
 mod threads;
 mod tls;
+#[cfg(feature = "plugins")]
+mod wake;
 
 pub use jiff::Timestamp;
 pub use jiff::tz::TimeZone;

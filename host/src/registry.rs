@@ -33,6 +33,8 @@ pub struct PluginLoop {
     pub driver: Arc<crate::supervisor::Driver<crate::plugin::Plugin>>,
     pub source: RwLock<crate::config::Source>,
     pub tail: Arc<crate::observe::Tail>,
+    /// Dropping it ends the wake-ups of `wake-on`.
+    pub waking: parking_lot::Mutex<Option<tokio_util::sync::DropGuard>>,
 }
 
 #[derive(Clone, Debug, Default)]

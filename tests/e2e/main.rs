@@ -37,3 +37,4 @@ mod soak;
 mod state;
 mod stopping;
 mod support;
+mod waking;

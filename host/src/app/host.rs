@@ -32,6 +32,8 @@ pub struct Host {
     pub(crate) registry: Arc<LoopRegistry>,
     #[cfg(feature = "plugins")]
     pub(crate) preparer: super::prepare::Preparer,
+    #[cfg(feature = "plugins")]
+    pub(crate) wake_sources: crate::wake::WakeSources,
 }
 
 impl Host {
@@ -119,6 +121,8 @@ impl Host {
         Ok(Self {
             #[cfg(feature = "plugins")]
             preparer: super::prepare::Preparer::new(settings.clone(), events.clone(), background.clone())?,
+            #[cfg(feature = "plugins")]
+            wake_sources: crate::wake::WakeSources::new(background.clone(), events.clone()),
             context: Arc::new(HostContext { settings, fleet, runtime: lanes, background }),
             registry: Arc::default(),
             events,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::prepare::{Compilations, LoopRequest, Prepared};
 use super::{Host, sampler};
+use crate::capability::Grants;
 use crate::config::{LoopConfig, LoopSettings, Source};
 use crate::error::Error;
 use crate::lifecycle::Memory;
@@ -22,6 +23,7 @@ impl Host {
         let (lanes, request) = (settings.lanes(), LoopRequest::new(LoopConfig { source, settings }));
         let prepared = self.preparer.prepare(vec![request], lanes, Haste::Normal, &mut Compilations::default()).await;
         let prepared = prepared.into_iter().next().unwrap_or_else(|| Err(Error::plugin(shown, "it was not loaded")))?;
+        let _listening = self.wake_sources.prepare([&*prepared.plugin.grants].into_iter()).await;
         // A program has no command to end a pause that it does not know of.
         let memory = Memory { paused: false, ..prepared.memory };
         Ok(Loop::new(&self.register_plugin(Prepared { memory, ..prepared })?.running))
@@ -35,10 +37,14 @@ impl Host {
         let is_read = self.settings().listen.is_some() || self.preparer.journal.is_kept_for(&grants.settings);
         let registered =
             self.register(plugin, grants.trust.clone(), is_read.then(|| tail.clone()), |registered, driver| {
-                RegisteredLoop { plugin: Some(PluginLoop { driver, source: source.into(), tail }), ..registered }
+                RegisteredLoop {
+                    plugin: Some(PluginLoop { driver, source: source.into(), tail, waking: None.into() }),
+                    ..registered
+                }
             })?;
         registered.running.recall(memory);
         sampler::start(&self.context, &grants, &registered.running);
+        self.follow_wake_sources(&registered, &grants);
         Ok(registered)
     }
 
@@ -50,10 +56,22 @@ impl Host {
         if has_new_grants {
             registered.heartbeat.configure(&plugin.grants.settings, plugin.grants.trust.clone());
             sampler::start(&self.context, &plugin.grants, &registered.running);
+            self.follow_wake_sources(registered, &plugin.grants);
         }
         let differs = has_new_grants || old.code.digest != plugin.code.digest;
         *plugin_loop.source.write() = source;
+        let may_have_missed_wake_up = has_new_grants && !plugin.grants.settings.wake_on.is_empty();
         plugin_loop.driver.deploy(plugin);
+        if may_have_missed_wake_up {
+            registered.running.wake();
+        }
         differs
+    }
+
+    fn follow_wake_sources(&self, registered: &RegisteredLoop, grants: &Grants) {
+        let Some(plugin_loop) = &registered.plugin else { return };
+        let running = registered.running.clone();
+        *plugin_loop.waking.lock() =
+            self.wake_sources.forward(self.wake_sources.subscribe(grants), move || running.wake());
     }
 }

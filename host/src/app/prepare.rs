@@ -111,9 +111,11 @@ impl Preparer {
                 let old = request.running.map(|plugin| plugin.grants.clone());
                 let new = Grants::new(settings, store.as_ref(), old.as_deref()).map_err(|mut all| all.remove(0))?;
                 private.check(&new)?;
+                crate::wake::check(&new.settings.wake_on)?;
                 let grants = old.filter(|old| old.is_same_as(&new)).unwrap_or(new);
                 let store_url = host.state_store.iter().filter(|_| code.imports_state());
                 let secrets = grants.settings.env.values().chain(&grants.settings.postgres).chain(store_url);
+                let secrets = secrets.chain(grants.settings.http_headers.secrets());
                 let secrets = secrets.filter(|secret| secret.can_rotate()).cloned().collect();
                 Ok(Prepared { source, plugin: Plugin::new(code, grants, secrets), memory: request.memory })
             };

@@ -60,6 +60,7 @@ pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) 
     let start = async {
         let watcher = Watcher::new(host.settings(), plan.file.clone(), &loops).await;
         let prepared = host.preparer.prepare_all(loops).await?;
+        let _listening = host.wake_sources.prepare(prepared.iter().map(|one| &*one.plugin.grants)).await;
         let remembered =
             prepared.iter().filter(|one| one.memory.paused).map(|one| one.plugin.grants.settings.name.clone());
         let reloader = Reloader { host: &host, plan, pauses: admin.fleet.pauses(remembered.collect()).await };
