@@ -50,6 +50,17 @@ impl Trust {
         Ok(config)
     }
 
+    /// For servers that are not on the web, whose certificates are often home-made. It may read files.
+    #[cfg(any(feature = "plugins", feature = "redis"))]
+    pub fn socket_config(&self) -> Result<ClientConfig, rustls::Error> {
+        let verifier = verify::Verifier {
+            roots: Some(verify::Roots::with_system(self)),
+            checks_name: true,
+            algorithms: provider().signature_verification_algorithms,
+        };
+        Ok(client_builder()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+    }
+
     /// An HTTP client for the host's own requests, which obeys the proxy variables.
     pub fn http_client(&self) -> Result<reqwest::ClientBuilder, rustls::Error> {
         Ok(reqwest::Client::builder().tls_backend_preconfigured(self.https_config()?))
@@ -71,7 +82,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
 }
 
-pub fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
     ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }
 

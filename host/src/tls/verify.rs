@@ -108,7 +108,7 @@ impl ServerCertVerifier for Verifier {
             return Err(CertificateError::UnknownIssuer.into());
         }
         if self.checks_name && !is_for(&certificate, name, is_under_named_root) {
-            return Err(Error::General("the server's certificate is not for the host that the URL names".into()));
+            return Err(Error::General(format!("the server's certificate is not for the host {}", name.to_str())));
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -201,7 +201,8 @@ fn may_issue(issuer: &Certificate, below: u8, is_root: bool) -> bool {
 }
 
 fn self_signed() -> Error {
-    let advice = "name it as the root, with sslrootcert for Postgres or SSL_CERT_FILE for Redis";
+    let advice =
+        "name it as the root, with ca-file, or sslrootcert for Postgres, or SSL_CERT_FILE for the fleet's Redis";
     Error::General(format!("the server's certificate is self-signed; {advice}"))
 }
 

@@ -18,8 +18,7 @@ use tokio::time::{Duration, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::tls::verify::{Roots, Verifier};
-use crate::tls::{self, Trust};
+use crate::tls::Trust;
 
 /// Short, so that a silent server leaves time for the next in a list.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -67,13 +66,7 @@ async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
 
 /// It reads files.
 fn tls_config() -> anyhow::Result<ClientConfig> {
-    let named = Trust::new(std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).as_deref())?;
-    let verifier = Verifier {
-        roots: Some(Roots::with_system(&named)),
-        checks_name: true,
-        algorithms: tls::provider().signature_verification_algorithms,
-    };
-    Ok(tls::client_builder()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+    Ok(Trust::new(std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).as_deref())?.socket_config()?)
 }
 
 impl Connect for Node {

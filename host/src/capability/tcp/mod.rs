@@ -1,12 +1,16 @@
-//! `wasi:sockets`: outgoing TCP to granted endpoints, and the look-up of their names alone.
+//! `wasi:sockets`: outgoing TCP to granted endpoints, plain or over TLS, and the look-up of their names alone.
 
-use std::collections::VecDeque;
+mod secured;
+mod tls;
+
+use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use wasmtime::component::{Linker, Resource};
 use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::p2::bindings::sockets::ip_name_lookup::{self, HostResolveAddressStream, ResolveAddressStream};
@@ -25,36 +29,53 @@ const ADDRESSES_KEPT: usize = 256;
 #[derive(Clone)]
 pub struct Tcp {
     instance: Arc<InstanceContext>,
-    /// Endpoints that granted names resolved to. Asking DNS again could give other addresses.
-    resolved: Arc<Mutex<VecDeque<SocketAddr>>>,
+    /// What granted names resolved to, the latest first. Asking DNS again could give other addresses.
+    resolved: Arc<Mutex<VecDeque<(SocketAddr, Route)>>>,
+    tls: Option<Arc<ClientConfig>>,
+    /// The sockets that are carried over TLS, by their places in the table.
+    secured: Arc<Mutex<HashMap<u32, Weak<tls::Channel>>>>,
+}
+
+/// How a granted endpoint is reached.
+#[derive(Clone, PartialEq, Eq)]
+enum Route {
+    Plain,
+    Tls { server_name: String },
 }
 
 /// What the guest holds as a [`ResolveAddressStream`]. `None` means that the name was not found.
 struct Lookup(MaybeDone<BoxFuture<'static, Option<std::vec::IntoIter<IpAddr>>>>);
 
 impl Capability for Tcp {
-    type Grant = ();
+    type Grant = Option<Arc<ClientConfig>>;
 
-    const SETTINGS: &[&str] = &["allow-tcp"];
+    const SETTINGS: &[&str] = &["allow-tcp", "allow-tls"];
 
     /// Replaces WASI's name look-up, which has one switch for all names, and no cap on its threads.
     fn link<T: WasiHttpView + 'static>(
         linker: &mut Linker<T>,
         access: fn(&mut T) -> Access<'_, Self>,
     ) -> wasmtime::Result<()> {
-        ip_name_lookup::add_to_linker::<_, HasAccess<Self>>(linker.allow_shadowing(true), access)
+        ip_name_lookup::add_to_linker::<_, HasAccess<Self>>(linker.allow_shadowing(true), access)?;
+        secured::link(linker, access)
     }
 
-    fn grant(_: &GrantContext<'_>, _: Option<&()>) -> Result<(), Error> {
-        Ok(())
+    fn grant(context: &GrantContext<'_>, _: Option<&Self::Grant>) -> Result<Self::Grant, Error> {
+        let config = (!context.settings.allow_tls.is_empty()).then(|| context.trust.socket_config().map(Arc::new));
+        config.transpose().map_err(|error| Error::setting("allow-tls", error))
     }
 
     fn denied_import(settings: &LoopSettings) -> Option<&'static str> {
-        settings.allow_tcp.is_empty().then_some("wasi:sockets/tcp@")
+        (settings.allow_tcp.is_empty() && settings.allow_tls.is_empty()).then_some("wasi:sockets/tcp@")
     }
 
-    async fn attach((): &(), instance: &Arc<InstanceContext>, wasi: &mut WasiCtxBuilder) -> Result<Self, Failure> {
-        let tcp = Self { instance: instance.clone(), resolved: Arc::default() };
+    async fn attach(
+        tls: &Self::Grant,
+        instance: &Arc<InstanceContext>,
+        wasi: &mut WasiCtxBuilder,
+    ) -> Result<Self, Failure> {
+        let tcp =
+            Self { instance: instance.clone(), resolved: Arc::default(), tls: tls.clone(), secured: Arc::default() };
         let judge = tcp.clone();
         wasi.allow_tcp(true).allow_udp(false).socket_addr_check(move |address, purpose| {
             let judge = judge.clone();
@@ -69,7 +90,7 @@ impl Tcp {
         let refusal = match purpose {
             // Connecting implies this bind.
             SocketAddrUse::TcpBind if address.ip().is_unspecified() && address.port() == 0 => return true,
-            SocketAddrUse::TcpConnect if self.may_connect(address).await => return true,
+            SocketAddrUse::TcpConnect if self.route(address).await.is_some() => return true,
             SocketAddrUse::TcpConnect => {
                 format!("denied a connection to {address}; allow it with --allow-tcp {address}")
             }
@@ -79,34 +100,53 @@ impl Tcp {
         false
     }
 
-    async fn may_connect(&self, address: SocketAddr) -> bool {
-        let granted = &self.instance.settings.allow_tcp;
-        if granted.iter().any(|endpoint| endpoint.is(address)) || self.resolved.lock().contains(&address) {
-            return true;
+    /// `None` if it is not granted. An address that is granted in both ways is never reached in the clear.
+    async fn route(&self, address: SocketAddr) -> Option<Route> {
+        let known = {
+            let resolved = self.resolved.lock();
+            let by_name = resolved.iter().filter(|(found, _)| *found == address).map(|(_, route)| route.clone());
+            let by_address = self.granted().filter(|(endpoint, _)| endpoint.is(address)).map(|(_, route)| route);
+            by_name.chain(by_address).min_by_key(|route| *route == Route::Plain)
+        };
+        if matches!(known, Some(Route::Tls { .. })) {
+            return known;
         }
         // The plugin may have the address from an earlier instance, or from the server itself.
-        for name in granted.iter().filter(|endpoint| endpoint.port == address.port()).filter_map(Endpoint::name) {
-            if self.instance.threads.look_up(name, address.port()).await.is_ok_and(|found| found.contains(&address)) {
-                return true;
+        for (endpoint, route) in self.granted().filter(|(endpoint, _)| endpoint.port == address.port()) {
+            if let Some(name) = endpoint.name().filter(|_| known.is_none() || route != Route::Plain)
+                && self.instance.threads.look_up(name, address.port()).await.is_ok_and(|found| found.contains(&address))
+            {
+                self.remember([(address, route.clone())]);
+                return Some(route);
             }
         }
-        false
+        known
     }
 
-    fn ports_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = u16> + 'a {
-        let is_named =
-            move |endpoint: &&Endpoint| endpoint.name().is_some_and(|granted| granted.eq_ignore_ascii_case(name));
-        self.instance.settings.allow_tcp.iter().filter(is_named).map(|endpoint| endpoint.port)
+    /// Those of TLS come first.
+    fn granted(&self) -> impl Iterator<Item = (&Endpoint, Route)> {
+        let settings = &self.instance.settings;
+        let tls =
+            settings.allow_tls.iter().map(|endpoint| (endpoint, Route::Tls { server_name: endpoint.server_name() }));
+        tls.chain(settings.allow_tcp.iter().map(|endpoint| (endpoint, Route::Plain)))
+    }
+
+    fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Endpoint, Route)> {
+        self.granted().filter(|(endpoint, _)| endpoint.name().is_some_and(|granted| granted.eq_ignore_ascii_case(name)))
+    }
+
+    fn remember(&self, routes: impl IntoIterator<Item = (SocketAddr, Route)>) {
+        let mut resolved = self.resolved.lock();
+        routes.into_iter().for_each(|route| resolved.push_front(route));
+        resolved.truncate(ADDRESSES_KEPT);
     }
 
     async fn look_up(self, name: String) -> Option<std::vec::IntoIter<IpAddr>> {
         let found = self.instance.threads.look_up(&name, 0).await.ok()?;
         let found: Vec<_> = found.iter().map(|address| address.ip().to_canonical()).collect();
-        let mut resolved = self.resolved.lock();
-        for port in self.ports_of(&name) {
-            found.iter().for_each(|ip| resolved.push_front((*ip, port).into()));
+        for (endpoint, route) in self.named(&name) {
+            self.remember(found.iter().map(|ip| ((*ip, endpoint.port).into(), route.clone())));
         }
-        resolved.truncate(ADDRESSES_KEPT);
         Some(found.into_iter())
     }
 }
@@ -118,7 +158,7 @@ impl ip_name_lookup::Host for Access<'_, Tcp> {
         name: String,
     ) -> Result<Resource<ResolveAddressStream>, SocketError> {
         let tcp = self.capability.clone();
-        if name.parse::<IpAddr>().is_err() && tcp.ports_of(&name).next().is_none() {
+        if name.parse::<IpAddr>().is_err() && tcp.named(&name).next().is_none() {
             tcp.instance.deny(format!("denied a look-up of {name}; allow it with --allow-tcp {name}:PORT"));
             return Err(ErrorCode::AccessDenied.into());
         }
