@@ -23,6 +23,7 @@ mod row;
 mod value;
 
 use std::rc::Rc;
+use std::time::Duration;
 
 pub use self::error::Error;
 pub use self::row::{Column, Row};
@@ -41,6 +42,12 @@ pub fn query(sql: &str, params: Params<'_>) -> impl Future<Output = Result<Vec<R
 /// Runs one statement on a pooled connection, and gives how many rows it affected or returned.
 pub fn execute(sql: &str, params: Params<'_>) -> impl Future<Output = Result<u64, Error>> + use<> {
     count(postgres::execute(sql, &values(params)))
+}
+
+/// Has the host run a statement after every `period`, whatever the handler is doing, until the result is dropped or
+/// the iteration ends. That keeps a lease for as long as its holder lives. Failures are ignored.
+pub fn repeat(sql: &str, params: Params<'_>, period: Duration) -> impl Sized + use<> {
+    postgres::repeat(sql, &values(params), period.as_millis().try_into().unwrap_or(u32::MAX))
 }
 
 /// Statements that run in order on one connection, and take effect together.

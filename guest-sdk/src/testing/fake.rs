@@ -128,6 +128,9 @@ pub mod postgres {
         Ok(Rows { columns, count: rows.len() as u64, rows: rows.into_iter().map(|row| row.cells).collect() })
     }
 
+    /// No period passes in a test.
+    pub fn repeat(_: &str, _: &[Value], _: u32) {}
+
     pub struct Transaction;
 
     impl Transaction {

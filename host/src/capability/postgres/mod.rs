@@ -7,6 +7,7 @@ mod statements;
 mod timestamp;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 use wasmtime::Result;
@@ -29,6 +30,7 @@ use crate::postgres::{self, Allowance, Error, Pool, Reply, Statement, Target};
 const SPARE_CONNECTIONS: u32 = 10;
 /// The least that the host holds for an instance, so that the largest statement and result always fit.
 const LEAST_ALLOWANCE: Size = Size(65 << 20);
+const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 
 pub struct Postgres {
     instance: Arc<InstanceContext>,
@@ -42,6 +44,12 @@ pub enum Pending {
     Running(oneshot::Receiver<Result<Reply, Error>>),
     /// Rows are decoded only when they are taken, since values can be far larger than their text.
     Ready(Result<Reply, wit::Error>),
+}
+
+enum Destination {
+    Pool,
+    Repeated(Duration),
+    Transaction(Resource<Transaction>),
 }
 
 impl Capability for Postgres {
@@ -68,7 +76,7 @@ impl Capability for Postgres {
             application_name: postgres::application_name(&settings.name),
             longest_transaction: Some(settings.max_iteration_time)
                 .filter(|limit| !limit.is_zero())
-                .map(|limit| limit.saturating_add(std::time::Duration::from_secs(5))),
+                .map(|limit| limit.saturating_add(Duration::from_secs(5))),
         };
         Ok(Some(Pool::new(url.clone(), trust.clone(), purpose, size, threads.clone())))
     }
@@ -108,11 +116,16 @@ impl Capability for Postgres {
 
 impl Host for Access<'_, Postgres> {
     fn query(&mut self, sql: String, params: Vec<Value>) -> Result<Resource<Pending>> {
-        self.start(None, statement(sql, params, true), None)
+        self.start(Destination::Pool, statement(sql, params, true), None)
     }
 
     fn execute(&mut self, sql: String, params: Vec<Value>) -> Result<Resource<Pending>> {
-        self.start(None, statement(sql, params, false), None)
+        self.start(Destination::Pool, statement(sql, params, false), None)
+    }
+
+    fn repeat(&mut self, sql: String, params: Vec<Value>, period_ms: u32) -> Result<Resource<Pending>> {
+        let period = Duration::from_millis(period_ms.into()).max(SHORTEST_PERIOD);
+        self.start(Destination::Repeated(period), statement(sql, params, false), None)
     }
 }
 
@@ -123,19 +136,19 @@ impl HostTransaction for Access<'_, Postgres> {
     }
 
     fn query(&mut self, this: Resource<Transaction>, sql: String, params: Vec<Value>) -> Result<Resource<Pending>> {
-        self.start(Some(this), statement(sql, params, true), None)
+        self.start(Destination::Transaction(this), statement(sql, params, true), None)
     }
 
     fn execute(&mut self, this: Resource<Transaction>, sql: String, params: Vec<Value>) -> Result<Resource<Pending>> {
-        self.start(Some(this), statement(sql, params, false), None)
+        self.start(Destination::Transaction(this), statement(sql, params, false), None)
     }
 
     fn commit(&mut self, this: Resource<Transaction>) -> Result<Resource<Pending>> {
-        self.start(Some(this), Statement::new("commit", []), Some(TransactionEnd::Commit))
+        self.start(Destination::Transaction(this), Statement::new("commit", []), Some(TransactionEnd::Commit))
     }
 
     fn rollback(&mut self, this: Resource<Transaction>) -> Result<Resource<Pending>> {
-        self.start(Some(this), Statement::new("rollback", []), Some(TransactionEnd::Rollback))
+        self.start(Destination::Transaction(this), Statement::new("rollback", []), Some(TransactionEnd::Rollback))
     }
 
     fn drop(&mut self, this: Resource<Transaction>) -> Result<()> {
@@ -177,7 +190,7 @@ impl Postgres {
 impl Access<'_, Postgres> {
     fn start(
         &mut self,
-        transaction: Option<Resource<Transaction>>,
+        destination: Destination,
         statement: Statement,
         ends: Option<TransactionEnd>,
     ) -> Result<Resource<Pending>> {
@@ -194,9 +207,10 @@ impl Access<'_, Postgres> {
             Ok(statement) => {
                 let (reply, answer) = oneshot::channel();
                 let job = Job { statement, ends, reply };
-                match transaction {
-                    None => statements.start(job),
-                    Some(transaction) => self.table().get(&transaction)?.enqueue(job)?,
+                match destination {
+                    Destination::Pool => statements.start(job),
+                    Destination::Repeated(period) => statements.repeat(job, period),
+                    Destination::Transaction(transaction) => self.table().get(&transaction)?.enqueue(job)?,
                 }
                 Pending::Running(answer)
             }

@@ -1,6 +1,7 @@
 //! One iteration's statements and transactions, each in a task that cleans up after itself.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -60,6 +61,10 @@ impl Statements {
         self.scope.spawn(self.clone().run_alone(job));
     }
 
+    pub fn repeat(&self, job: Job, period: Duration) {
+        self.scope.spawn(self.clone().run_repeatedly(job, period));
+    }
+
     pub fn begin(&self) -> Transaction {
         let (sender, jobs) = mpsc::channel(MAX_HANDLES);
         self.scope.spawn(self.clone().run_transaction(jobs));
@@ -88,6 +93,22 @@ impl Statements {
             }
         }
         self.finish(connection).await;
+    }
+
+    async fn run_repeatedly(self, mut job: Job, period: Duration) {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.scope.ending() => return,
+                () = job.reply.closed() => return,
+                () = tokio::time::sleep(period) => {}
+            }
+            let mut connection = None;
+            // One that hangs, as on a connection that was dropped in silence, must not hold up the next.
+            let _the_next_may_work = tokio::time::timeout(period, self.attempt(&mut connection, false, &mut job)).await;
+            let this = self.clone();
+            self.scope.spawn(async move { this.finish(connection).await });
+        }
     }
 
     async fn run_transaction(self, mut jobs: mpsc::Receiver<Job>) {
