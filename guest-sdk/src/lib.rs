@@ -26,6 +26,7 @@ mod bindings;
 mod context;
 #[doc(hidden)]
 pub mod export;
+pub mod jobs;
 pub mod metrics;
 mod outcome;
 pub mod postgres;
@@ -50,4 +51,20 @@ pub mod http {
 
     #[cfg(not(target_arch = "wasm32"))]
     pub use crate::testing::http::Client;
+}
+
+/// A socket that waits without holding up the handler's other futures, for what `allow-tcp` and `allow-tls` grant.
+///
+/// ```no_run
+/// use wasm_iterate_sdk::net::{AsyncRead, AsyncWrite, TcpStream};
+///
+/// async fn ping() -> std::io::Result<usize> {
+///     let mut socket = TcpStream::connect("cache.internal:6379").await?;
+///     socket.write_all(b"PING\r\n").await?;
+///     socket.read(&mut [0; 64]).await
+/// }
+/// ```
+pub mod net {
+    pub use wstd::io::{AsyncRead, AsyncWrite};
+    pub use wstd::net::TcpStream;
 }

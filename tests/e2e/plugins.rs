@@ -5,12 +5,11 @@ use std::time::SystemTime;
 
 use harness::{Postgres, Scene, Sql, Web, guest, repository};
 
+use crate::queue::SCHEMA;
 use crate::support::scene;
 
 const SESSIONS: &str =
     "create table sessions as select n as id, n <= 1200 as expired from generate_series(1, 1300) as n";
-const JOBS: &str = include_str!("../../plugins/queue-worker/schema.sql");
-
 #[test]
 fn the_demo_hangs_is_stopped_and_carries_on() {
     let log = scene().run(guest("demo"), "--watchdog 1s --max-iterations 4").exits(0);
@@ -69,25 +68,6 @@ fn sql_job_makes_one_call_for_each_time_and_warns_of_a_statement_that_never_runs
 }
 
 #[test]
-fn queue_workers_deliver_each_job_once_and_retry_a_failure() {
-    let (scene, postgres, web) = (scene(), Postgres::start(), Web::start());
-    let sql = postgres.connect();
-    sql.run(&format!("{JOBS} insert into jobs (payload) select to_jsonb(n) from generate_series(1, 100) as n"));
-    web.answer("/hook", 500, &[], "");
-    let flags = format!(
-        "--postgres {} --allow-http {1} --env URL={1}/hook --concurrency 3 --wait-time 20ms",
-        postgres.url(),
-        web.url
-    );
-    let host = scene.run(guest("queue-worker"), &flags).start();
-    sql.until("select count(*) from jobs", "0");
-    host.drain().mentions("the webhook answered 500").omits("iteration-failure");
-    let mut delivered: Vec<_> = web.requests().into_iter().skip(1).map(|hit| hit.body).collect();
-    delivered.sort();
-    assert!(delivered.len() == 100 && delivered.windows(2).all(|pair| pair[0] != pair[1]));
-}
-
-#[test]
 fn api_poller_keeps_its_place_and_honours_retry_after() {
     let (scene, web) = (scene(), Web::start());
     let poll = |iterations| {
@@ -103,15 +83,17 @@ fn api_poller_keeps_its_place_and_honours_retry_after() {
     web.answer(second, 429, &[("retry-after", "1")], "");
     web.answer(second, 503, &[("retry-after", "1")], "");
     web.answer(second, 200, &[], r#"{"items": [3]}"#);
+    web.answer(second, 204, &[], "");
     assert_eq!(poll(4).output(), ["1", "2", "3"]);
     assert!(web.requests()[1..].windows(2).all(|pair| (pair[1].at - pair[0].at).as_secs() >= 1));
+    assert_eq!(poll(1).outcomes(), ["success"]);
     web.answer(second, 200, &[], r#"{"items": [3, 4]}"#);
     assert_eq!(poll(1).output(), ["4"]);
 }
 
 /// Sets up what `plugins/loops.toml` needs, and gives that file with `api` as its API.
 pub fn example_service(scene: &Scene, sql: &Sql, api: &str) -> String {
-    sql.run(&format!("{SESSIONS}; {JOBS} insert into jobs (payload) values ('1')"));
+    sql.run(&format!("{SESSIONS}; {SCHEMA} insert into jobs (payload) values ('1')"));
     scene.write("spool/keep", "");
     let example = fs::read_to_string(repository().join("plugins/loops.toml")).unwrap();
     example.replace("https://api.example.com", api).replace("../target", &format!("{}/target", repository().display()))

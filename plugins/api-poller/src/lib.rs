@@ -42,6 +42,7 @@ async fn run(context: Context) -> Result {
         .get("retry-after")
         .and_then(|value| retry_after(value.to_str().ok()?, jiff::Timestamp::now()));
     match (response.status(), wait) {
+        (status, _) if status == 204 || status == 304 => Ok(Next::Wait),
         (status, _) if status.is_success() => take_page(&response.body_mut().json().await?),
         // Being told to slow down is no failure, and must not make the loop give up.
         (status, Some(wait)) if status == 429 => Ok(Next::After(wait.max(Duration::from_secs(1)))),

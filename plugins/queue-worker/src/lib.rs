@@ -4,55 +4,41 @@
 //! |---|---|---|
 //! | `URL` | required | each payload is posted here, with the job's id as `Idempotency-Key` |
 //! | `BATCH` | 10 | jobs that one iteration delivers concurrently, up to 100 |
+//! | `QUEUE` | `default` | the `queue` column of its jobs |
+//! | `LEASE` | 15 | seconds after which the jobs of a dead worker come back |
 //!
-//! Row locks share the queue among any number of lanes and hosts, and free a batch as soon as its
-//! iteration is killed. A job that fails is put off for twice as long each time, up to about an hour.
+//! Give its loop `wake-on = ["postgres:jobs"]`, and a job starts as soon as it is inserted.
 
 use std::env;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use wasm_iterate_sdk::http::{Client, Request};
-use wasm_iterate_sdk::postgres::{Row, Transaction};
-use wasm_iterate_sdk::{Context, Failure, Next, Result, handler, log, metrics, timeout};
+use wasm_iterate_sdk::jobs::{Job, Queue};
+use wasm_iterate_sdk::{Context, Failure, Result, handler, timeout};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
-const CLAIM: &str =
-    "select id, payload from jobs where run_at <= now() order by run_at limit $1 for update skip locked";
-const POSTPONE: &str = "update jobs set attempts = attempts + 1, last_error = $2,
-                        run_at = clock_timestamp() + interval '1 second' * 2 ^ least(attempts, 12) where id = $1";
 
 async fn run(context: Context) -> Result {
     let url = env::var("URL")
         .map_err(|_| Failure::fatal("set URL to the webhook, and grant its origin with --allow-http"))?;
-    let batch =
-        env::var("BATCH").map_or(Some(10), |text| text.trim().parse().ok().filter(|batch| (1..=100).contains(batch)));
-    let batch: i32 = batch.ok_or(Failure::fatal("BATCH must be a number from 1 to 100"))?;
-
-    let transaction = Transaction::begin();
-    let jobs = transaction.query(CLAIM, &[&batch]).await?;
-    try_join_all(jobs.iter().map(|job| handle(context, &transaction, &url, job))).await?;
-    transaction.commit().await?;
-    Ok(if jobs.is_empty() { Next::Wait } else { Next::Now })
+    let defaults = Queue::default();
+    let queue = Queue {
+        name: env::var("QUEUE").map_or(defaults.name, |name| name.trim().to_owned()),
+        batch: number("BATCH", 1..=100)?.unwrap_or(10),
+        lease: number("LEASE", 1..=3600)?.map_or(defaults.lease, |seconds| Duration::from_secs(seconds.into())),
+    };
+    queue.consume(context, async |job| timeout(DELIVERY_TIMEOUT, deliver(&url, job)).await?).await
 }
 handler!(run);
 
-async fn handle(context: Context, transaction: &Transaction, url: &str, job: &Row) -> Result<()> {
-    let id: i64 = job.get("id")?;
-    let delivery = timeout(DELIVERY_TIMEOUT, deliver(url, id, job.get("payload")?)).await;
-    let outcome = match delivery.unwrap_or_else(|late| Err(late.into())) {
-        Ok(()) => transaction.execute("delete from jobs where id = $1", &[&id]).await.map(|_| "delivered")?,
-        Err(Failure::Retry(why) | Failure::Fatal(why)) => {
-            log::warn!(id; "delivery failed: {why}");
-            transaction.execute(POSTPONE, &[&id, &why]).await.map(|_| "postponed")?
-        }
-    };
-    metrics::count("jobs", &[("outcome", outcome)], 1);
-    context.touch_watchdog();
-    Ok(())
+fn number(name: &str, range: RangeInclusive<u16>) -> Result<Option<u16>> {
+    let Ok(text) = env::var(name) else { return Ok(None) };
+    let refusal = || Failure::fatal(format!("{name} must be a number from {} to {}", range.start(), range.end()));
+    text.trim().parse().ok().filter(|number| range.contains(number)).map(Some).ok_or_else(refusal)
 }
 
-async fn deliver(url: &str, id: i64, payload: String) -> Result<()> {
+async fn deliver(url: &str, Job { id, payload, .. }: Job) -> Result<()> {
     let request = Request::post(url)
         .header("content-type", "application/json")
         .header("content-length", payload.len())

@@ -7,6 +7,7 @@
 mod basics;
 mod database;
 mod network;
+mod queue;
 mod storage;
 mod values;
 
@@ -42,6 +43,8 @@ async fn obey(context: Context, command: &str) -> Step {
             Some(("state", verb)) => storage::state(verb, operand),
             Some(("file", verb)) => storage::file(verb, operand),
             Some(("http", verb)) => network::http(verb, operand).await,
+            Some(("jobs", "consume")) => queue::consume(context, operand).await,
+            Some(("tcp", "async")) => network::async_ping(operand).await,
             Some(("tcp", verb)) => network::tcp(verb, operand),
             Some(("sql", verb)) => database::obey(verb, operand).await,
             _ => basics::obey(context, verb, operand),

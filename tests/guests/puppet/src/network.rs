@@ -1,6 +1,6 @@
 //! Commands on HTTP and TCP.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 use std::time::Duration;
 
@@ -76,10 +76,34 @@ pub fn tcp(verb: &str, operand: &str) -> Step {
             BufReader::new(stream).read_line(&mut line)?;
             say(line.trim())
         }
+        "echo" => {
+            let (mut stream, mut reply) = (TcpStream::connect(operand)?, Vec::new());
+            stream.write_all(b"PUT / HTTP/1.0\r\ncontent-length: 3000000\r\n\r\n")?;
+            stream.write_all(&vec![7; 3_000_000])?;
+            stream.read_to_end(&mut reply)?;
+            say(reply.iter().filter(|byte| **byte == 7).count())
+        }
+        "tell" => Ok(TcpStream::connect(operand)?.write_all(b"SET told yes\r\n").map(|()| None)?),
+        "redis" => {
+            let mut connection = redis::Client::open(format!("redis://{operand}"))?.get_connection()?;
+            say(redis::cmd("INCR").arg("visits").query::<u32>(&mut connection)?)
+        }
         "keep" => Ok(TcpStream::connect(operand).map(|stream| _ = Box::leak(Box::new(stream))).map(|()| None)?),
         "resolve" => say(operand.to_socket_addrs()?.count()),
         "listen" => say(TcpListener::bind(operand)?.local_addr()?),
         "udp" => say(UdpSocket::bind(operand)?.local_addr()?),
         _ => unknown(verb),
     }
+}
+
+/// Pings a Redis, beside a socket that never hears anything.
+pub async fn async_ping(endpoint: &str) -> Step {
+    use wasm_iterate_sdk::net::{AsyncRead, AsyncWrite, TcpStream};
+
+    let (mut silent, mut socket) = (TcpStream::connect(endpoint).await?, TcpStream::connect(endpoint).await?);
+    let mut reply = [0; 64];
+    let waited = wasm_iterate_sdk::timeout(Duration::from_millis(20), silent.read(&mut reply)).await;
+    socket.write_all(b"PING\r\n").await?;
+    let length = socket.read(&mut reply).await?;
+    say(format!("{} {}", waited.is_err(), str::from_utf8(&reply[..length])?.trim()))
 }

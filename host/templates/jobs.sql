@@ -1,0 +1,1 @@
+../../plugins/queue-worker/schema.sql
