@@ -13,6 +13,7 @@
 /**
  * @typedef {object} Database
  * @property {Connection} pool
+ * @property {(text: string, params: unknown[], periodMs: number) => () => void} repeat Gives what stops it.
  * @property {<T>(work: (connection: Connection) => T | Promise<T>) => Promise<T>} transaction
  */
 

@@ -146,6 +146,8 @@ export class TestHost {
     const pool = { query, execute: async (text, params) => (await query(text, params)).length };
     return {
       pool,
+      // No period passes in a test.
+      repeat: () => () => {},
       async transaction(work) {
         let result;
         try {

@@ -4,6 +4,7 @@ A call that may wait is a coroutine. With `blocking` it never suspends, so that 
 """
 
 from collections.abc import Coroutine, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -43,6 +44,7 @@ class OpenTransaction(Statements, Protocol):
 
 class Database(Statements, Protocol):
     async def begin(self, blocking: bool) -> OpenTransaction: ...
+    def repeat(self, sql: str, params: Sequence[object], period_ms: int) -> ExitStack: ...
 
 
 class Network(Protocol):

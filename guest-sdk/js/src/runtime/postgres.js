@@ -116,5 +116,13 @@ async function transaction(work) {
   }
 }
 
+/** @type {Database["repeat"]} */
+function repeat(text, params, periodMs) {
+  const pending = client.repeat(text, /** @type {client.Value[]} */ (params.map(encode)), Math.floor(periodMs));
+  const stop = () => void (cancels.delete(stop) && dispose(pending));
+  cancels.add(stop);
+  return stop;
+}
+
 /** @type {Database} */
-export const database = { pool: connection(new Slots(), () => client), transaction };
+export const database = { pool: connection(new Slots(), () => client), transaction, repeat };

@@ -26,6 +26,11 @@ class Database:
             await take_slot("query", held, blocking)
             return await _count(client.execute(*_statement(sql, params)), blocking)
 
+    def repeat(self, sql: str, params: Sequence[object], period_ms: int) -> ExitStack:
+        held = ExitStack()
+        held.enter_context(client.repeat(*_statement(sql, params), min(period_ms, 2**32 - 1)))
+        return held
+
     async def begin(self, blocking: bool) -> "Transaction":
         held = ExitStack()
         await take_slot("transaction", held, blocking)

@@ -1,6 +1,7 @@
 """Statements, answered by a test."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Self
 
 from .. import _checks, _values
@@ -25,6 +26,10 @@ class ScriptedDatabase:
 
     async def execute(self, sql: str, params: Sequence[object], blocking: bool) -> int:
         return len(await self.query(sql, params, blocking))
+
+    def repeat(self, sql: str, params: Sequence[object], period_ms: int) -> ExitStack:
+        """No period passes in a test."""
+        return ExitStack()
 
     async def begin(self, blocking: bool) -> Self:
         return self
