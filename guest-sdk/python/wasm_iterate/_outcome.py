@@ -20,6 +20,11 @@ class Next:
     DONE: ClassVar["Next"]
     """Never: this lane's work is finished."""
 
+    def __post_init__(self) -> None:
+        is_wait = isinstance(self.milliseconds, int) and 0 <= self.milliseconds < 2**64
+        if self.kind not in ("wait", "now", "after", "done") or not is_wait:
+            raise TypeError("use Next.WAIT, Next.NOW, Next.DONE or Next.after(seconds)")
+
     @staticmethod
     def after(wait: _checks.Duration) -> "Next":
         """After this many seconds."""

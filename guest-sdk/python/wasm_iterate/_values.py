@@ -14,6 +14,8 @@ from . import _checks
 Scalar = tuple[str, Any]
 """A case of the interface's `scalar`, and what it holds."""
 
+_EMPTY_ARRAY = "\f{}"
+"""The form feed is space to an array, and keeps a JSON column from taking this for an empty object."""
 _LEAST, _GREATEST = -(2**63), 2**63 - 1
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
@@ -28,6 +30,8 @@ class Json:
 
 
 def encode(value: object) -> Scalar | list[Scalar | None] | None:
+    if isinstance(value, list | tuple) and not value:
+        return "text", _EMPTY_ARRAY
     if isinstance(value, list | tuple):
         return [None if item is None else _scalar(item) for item in value]
     return None if value is None else _scalar(value)
@@ -75,8 +79,9 @@ def _timestamp(microseconds: int) -> datetime:
     return _EPOCH + timedelta(microseconds=microseconds)
 
 
-def _date(text: str) -> date:
-    return {"-infinity": date.min, "infinity": date.max}.get(text) or date.fromisoformat(text)
+def _date(text: str) -> date | str:
+    """The infinities stay text, since `date.max` is in use as a real date."""
+    return text if text.endswith("infinity") else date.fromisoformat(text)
 
 
 def _interval(text: str) -> timedelta | str:

@@ -193,6 +193,10 @@ async fn respond(shared: Arc<Shared>, mut request: Request) -> Result<Response<B
             format!("{method}\n{}", lines.collect::<String>()).into()
         }
         ("/orders", _) => r#"[{"id": 1, "total": "19.90"}, {"id": 2, "total": "0.10"}]"#.into(),
+        ("/broken", _) => Body::from_stream(stream::iter([Ok("part"), Err("broken")]).then(async |part| {
+            tokio::task::yield_now().await;
+            part
+        })),
         ("/size", _) => body.len().to_string().into(),
         (_, Some(chunks)) => big(shared, chunks.parse().unwrap()),
         _ if !target.contains('/') => Body::empty(),

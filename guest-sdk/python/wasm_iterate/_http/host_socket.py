@@ -54,19 +54,28 @@ def _unchunked(written: io.BytesIO) -> bytes:
 
 
 class _ResponseFile(io.RawIOBase):
-    """A response as HTTP/1.1 writes it. One that states no length ends with the file."""
+    """A response as HTTP/1.1 writes it. One that states no length is chunked, so that each part is read as it comes."""
 
     def __init__(self, response: IncomingResponse) -> None:
         self._response = response
+        self._is_chunked = all(name != "content-length" for name, _ in response.headers) and response.status not in (
+            204,
+            304,
+        )
         status = f"HTTP/1.1 {response.status} {http.client.responses.get(response.status, '')}\r\n"
         headers = "".join([f"{name}: {value}\r\n" for name, value in response.headers])
-        self._unread = memoryview(f"{status}{headers}\r\n".encode("latin-1"))
+        framing = "transfer-encoding: chunked\r\n" * self._is_chunked
+        self._unread = memoryview(f"{status}{headers}{framing}\r\n".encode("latin-1"))
+
+    def _next_part(self) -> bytes:
+        part = finish(self._response.read(blocking=True))
+        return b"%x\r\n%b\r\n" % (len(part), part) if self._is_chunked else part
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        unread = self._unread or memoryview(finish(self._response.read(blocking=True)))
+        unread = self._unread or memoryview(self._next_part())
         size = min(len(buffer), len(unread))
         buffer[:size], self._unread = unread[:size], unread[size:]
         return size

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import warnings
 from importlib import import_module
 
 from . import files, roots, ssl
@@ -21,6 +22,7 @@ Iterate = iteration.Iterate
 def _prepare() -> None:
     iteration.install()
     logs.install()
+    warnings.filterwarnings("ignore", "urllib3 v2 only supports OpenSSL")
     with bundle.without_sockets():
         for owner, name, replacement in patches():
             setattr(owner, name, replacement)

@@ -1,7 +1,9 @@
 """Requests, over `wasi:http`."""
 
 import re
+from collections import deque
 from contextlib import ExitStack
+from weakref import WeakSet
 
 from componentize_py_types import Err, Ok
 from wit_world.imports import outgoing_handler, streams, types
@@ -10,7 +12,8 @@ from .._http.messages import ConnectFailed, ConnectTimeout, Request
 from .event_loop import nanoseconds, take_slot, wait
 
 _PART_BYTES = 1 << 18
-_SET_BY_THE_HOST = {"connection", "host", "keep-alive", "proxy-connection", "te", "transfer-encoding"}
+_MANY_UNREAD = 500
+_SET_BY_THE_HOST = {"connection", "expect", "host", "keep-alive", "proxy-connection", "te", "transfer-encoding"}
 _BEFORE_SENDING = ("Dns", "Destination", "Tls", "ConnectionRefused", "HttpRequest")
 
 
@@ -18,12 +21,18 @@ class Network:
     def __init__(self) -> None:
         self._open: set[ExitStack] = set()
         """Holding these keeps the collector from dropping a handle before its children, which would trap."""
+        self._responses: WeakSet[Response] = WeakSet()
 
     async def send(self, request: Request, blocking: bool) -> "Response":
+        if len(self._open) >= _MANY_UNREAD:
+            for unread in list(self._responses):
+                unread.read_ahead()
         with ExitStack() as handles:
             await take_slot("request", handles, blocking)
             incoming = handles.enter_context(await _exchange(request, blocking))
-            return Response(request, incoming, handles.pop_all(), self._open)
+            response = Response(request, incoming, handles.pop_all(), self._open)
+        self._responses.add(response)
+        return response
 
     def end_iteration(self) -> None:
         """Frees responses that were left unread. The host ends their connections in any case."""
@@ -38,7 +47,9 @@ class Response:
         self._origin = _origin(request)
         self._handles = handles
         self._all_open = all_open
-        self._has_ended = self._is_waiting = False
+        self._parts: deque[bytes | OSError] = deque()
+        """What has come and not been read. An error, or nothing, is the last, and stays."""
+        self._is_waiting = False
         all_open.add(handles)
         self.status = incoming.status()
         with incoming.headers() as fields:
@@ -46,21 +57,32 @@ class Response:
         self._stream = handles.enter_context(handles.enter_context(incoming.consume()).stream())
 
     async def read(self, blocking: bool) -> bytes:
-        while not self._has_ended:
+        while not self._parts:
             if self._handles not in self._all_open:
                 raise ConnectionError("the response is closed; read it in the iteration that asked for it")
-            try:
-                if part := self._stream.read(_PART_BYTES):
-                    return part
-            except Err as stopped:
-                code = _code_of(stopped.value)
-                self.close()
-                if code is not None:
-                    raise _error(self._origin, code) from None
-                self._has_ended = True
-            else:
+            if not self._take_part():
                 await self._wait_for_more(blocking)
-        return b""
+        if isinstance(part := self._parts[0], OSError):
+            raise part
+        if part:
+            self._parts.popleft()
+        return part
+
+    def read_ahead(self) -> None:
+        """Takes in what has come of a small body, whose end frees its handles."""
+        while len(self._parts) < 4 and self._handles in self._all_open and self._take_part():
+            pass
+
+    def _take_part(self) -> bool:
+        try:
+            if not (part := self._stream.read(_PART_BYTES)):
+                return False
+            self._parts.append(part)
+        except Err as stopped:
+            code = _code_of(stopped.value)
+            self._parts.append(b"" if code is None else _error(self._origin, code))
+            self.close()
+        return True
 
     async def _wait_for_more(self, blocking: bool) -> None:
         self._is_waiting = True

@@ -18,7 +18,8 @@ CERT_NONE, CERT_OPTIONAL, CERT_REQUIRED = VerifyMode
 PROTOCOL_TLS = PROTOCOL_SSLv23 = 2
 PROTOCOL_TLSv1_2, PROTOCOL_TLS_CLIENT, PROTOCOL_TLS_SERVER = 5, 16, 17
 OP_ALL = OP_NO_COMPRESSION = OP_NO_TICKET = OP_NO_SSLv2 = OP_NO_SSLv3 = OP_NO_TLSv1 = OP_NO_TLSv1_1 = 0
-VERIFY_X509_PARTIAL_CHAIN = VERIFY_X509_STRICT = 0
+VerifyFlags = enum.IntFlag("VerifyFlags", "VERIFY_X509_PARTIAL_CHAIN VERIFY_X509_STRICT")
+VERIFY_X509_PARTIAL_CHAIN, VERIFY_X509_STRICT = VerifyFlags
 
 
 class SSLError(OSError):
@@ -82,7 +83,7 @@ class SSLContext:
         raise SSLError("the host makes the TLS connection, and cannot send a client certificate")
 
     def wrap_socket(self, *_args: object, **_options: object) -> NoReturn:
-        raise SSLError("a plugin has no TLS of its own; use HTTPS through urllib, requests or httpx")
+        raise SSLError("a plugin has no TLS of its own; connect without it, and grant the endpoint with --allow-tls")
 
     wrap_bio = wrap_socket
 

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
 
-from wasm_iterate import async_db, db
+from wasm_iterate import Fatal, async_db, db, jobs
 
 from . import raises
 
@@ -35,10 +35,13 @@ def values(context):
             assert db.query(f"select $1::{name}", value) == [(value,)], (name, value)
         assert db.query(f"select $1::{name}[]", [*all_of_it, None]) == [([*all_of_it, None],)], name
     [row] = db.query("select $1 as list, interval '1 month' as month, date 'infinity' as never", db.Json([1]))
-    assert dict(row) == {"list": [1], "month": "1 mon", "never": date.max} and row["list"] == row[0]
+    assert dict(row) == {"list": [1], "month": "1 mon", "never": "infinity"} and row["list"] == row[0]
     for bad in [object(), {1}, [[1]], {"a": Decimal(1)}]:
         with raises(TypeError):
             db.query("select $1", bad)
+    assert db.query("select $1::int[]", []) == [([],)]
+    with raises(db.ServerError, "json"):
+        db.query("select $1::jsonb", [])
     with raises(db.Error, "cast it to text"):
         db.query("select timestamp '20000-01-01'")
 
@@ -80,3 +83,22 @@ async def overlap(context):
         assert sum(await asyncio.gather(*(tx.execute("select 1") for _ in range(5000)))) == 5000
     asyncio.create_task(async_db.query("select pg_sleep(3600)"))
     await asyncio.sleep(0.01)
+
+
+def _work(job):
+    if job.payload == "bad":
+        raise ValueError("bad\0")
+    if job.payload == "hopeless":
+        raise Fatal("no use")
+    print("did", job.payload, job.attempt)
+
+
+def queue(context):
+    return jobs.consume(_work, batch=2)
+
+
+async def queue_again(context):
+    async def work(job):
+        _work(job)
+
+    return await jobs.consume_async(work, batch=2)

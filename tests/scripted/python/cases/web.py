@@ -7,6 +7,7 @@ import urllib.request
 from decimal import Decimal
 
 import httpx
+import redis
 import requests
 import urllib3
 
@@ -27,8 +28,9 @@ def with_urllib(context):
         urllib.request.urlopen(f"{URL}/silent", timeout=0.05)
     with raises(OSError, f"--allow-http {DENIED}"):
         urllib.request.urlopen(DENIED)
-    for _ in range(2000):
-        urllib.request.urlopen(URL)
+    assert {response.read() for response in [urllib.request.urlopen(URL) for _ in range(2000)]} == {b"hello"}
+    with raises(ConnectionError, "incomplete"):
+        urllib.request.urlopen(f"{URL}/broken").read()
 
 
 def with_requests(context):
@@ -40,7 +42,8 @@ def with_requests(context):
         assert session.head(URL).content == b""
     assert requests.post(f"{URL}/gzipped", data=gzip.compress(b"plain")).text == "plain"
     assert requests.get(f"{URL}/redirect?/page").history[0].status_code == 302
-    assert next(requests.get(f"{URL}/drip", stream=True).iter_content(1)) == b"."
+    assert next(requests.get(f"{URL}/drip", stream=True).iter_content(512)) == b"."
+    assert requests.put(URL, data=b"x", headers={"expect": "100-continue"}).text == "x"
     assert urllib3.request("GET", URL).data == b"hello"
     with raises(requests.ReadTimeout):
         requests.get(f"{URL}/silent", timeout=0.05)
@@ -83,6 +86,10 @@ async def sockets(context):
         whole, response = await asyncio.gather(reader.read(), client.get(URL))
     writer.close()
     assert whole.endswith(response.content)
+
+
+def over_tls(context):
+    print(redis.Redis("localhost", int(os.environ["PORT"]), socket_timeout=60).incr("visits"))
 
 
 def job(context):
