@@ -62,6 +62,7 @@ in_both! {
     state_and_the_supervisor_work,
     values_and_transactions_are_native,
     a_job_runs_10000_times_in_level_memory,
+    a_consumer_is_one_function_of_one_job,
 }
 
 fn failures(log: &Log) -> Vec<&str> {
@@ -161,6 +162,24 @@ fn a_job_runs_10000_times_in_level_memory(language: Language) {
     scene.command(&format!("state get {name} cursor")).exits(0).mentions("20200");
 }
 
+fn a_consumer_is_one_function_of_one_job(language: Language) {
+    let postgres = Postgres::start();
+    let (sql, flags) = (postgres.connect(), format!("--postgres {}", postgres.url()));
+    language.cases(&scene(), &flags, &["database.queue"]).exits(1).mentions("run sdk/jobs.sql");
+    sql.run(crate::queue::SCHEMA);
+    sql.run("insert into jobs (payload) select to_jsonb(unnest('{bad,one,hopeless,two}'::text[]))");
+    language.passes(&flags, &["database.queue", "database.queue_again"]).mentions("did one 1").mentions("did two 1");
+    let left = "select string_agg(concat_ws(' ', attempts, dead_at is null, right(last_error, 3)), ', ' order by id)";
+    assert_eq!(sql.run(&format!("{left} from jobs")), "1 t bad, 1 f use");
+}
+
+#[test]
+fn pythons_redis_client_works_over_the_hosts_tls() {
+    let (_redis, authority, port) = crate::tls_sockets::redis();
+    let flags = format!("--allow-tls localhost:{port} --env PORT={port} --ca-file {}", authority.ca_file().display());
+    assert_eq!(Python.passes(&flags, &["web.over_tls"; 2]).output(), ["1", "2"]);
+}
+
 #[test]
 fn pythons_http_libraries_work_over_https() {
     let (_authority, _web, flags) = https();
@@ -196,10 +215,15 @@ fn fetch_behaves_as_on_the_web() {
 
 #[test]
 fn a_rejection_fails_the_iteration_only_if_nothing_handles_it() {
-    let cases = ["outcomes.lost_rejection", "outcomes.stuck_on_lost_rejection", "outcomes.throwing_timer"];
+    let cases = [
+        "outcomes.lost_rejection",
+        "outcomes.stuck_on_lost_rejection",
+        "outcomes.throwing_timer",
+        "outcomes.lost_in_the_engine",
+    ];
     let log = JavaScript.cases(&scene(), "", &cases).exits(1);
-    let places = [r#"Error("lost")"#, "undefined.length", "setTimeout(() => JSON"];
-    assert_eq!(failures(&log).len(), 3);
+    let places = [r#"Error("lost")"#, "undefined.length", "setTimeout(() => JSON", "not JSON"];
+    assert_eq!(failures(&log).len(), 4);
     for (failure, code) in failures(&log).into_iter().zip(places) {
         assert!(failure.starts_with("nothing handled") && failure.ends_with(&JavaScript.place("outcomes", code)));
     }

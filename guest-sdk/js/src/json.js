@@ -10,6 +10,8 @@ export function stringify(value) {
   const text = JSON.stringify(value, (_key, item) => {
     if (typeof item === "bigint" && rawJSON) return rawJSON(String(item));
     if (typeof item === "number" && !Number.isFinite(item)) throw new TypeError(`JSON cannot hold ${item}`);
+    // In digits, it would read back as a BigInt.
+    if (Number.isInteger(item) && !Number.isSafeInteger(item) && rawJSON) return rawJSON(item.toExponential());
     if (
       typeof item === "object" &&
       (item instanceof Map || item instanceof Set || item instanceof Promise || bytes(item))

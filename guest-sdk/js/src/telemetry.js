@@ -1,17 +1,19 @@
 // A plugin's own logs and metrics.
 
-import { number, text } from "./checks.js";
+import { kindOf, number, text } from "./checks.js";
 import { current } from "./host.js";
 import { inspect } from "./inspect.js";
 
 /** @import { Level, Pairs } from "./host.js" */
-/** @typedef {Record<string, unknown>} Fields */
+/** @typedef {Record<string, unknown> | Error} Fields */
 
 /**
  * @param {Fields} fields
  * @returns {Pairs}
  */
 function pairs(fields) {
+  if (fields instanceof Error) return [["error", inspect(fields)]];
+  if (kindOf(fields) !== "Object") throw new TypeError(`fields and labels are a plain object, not ${kindOf(fields)}`);
   return Object.entries(fields).map(([name, value]) => [name, inspect(value)]);
 }
 

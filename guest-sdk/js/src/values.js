@@ -38,6 +38,8 @@ export function json(value) {
 export function encode(value) {
   if (value === null) return { tag: "null" };
   if (!Array.isArray(value)) return { tag: "scalar", val: scalar(value) };
+  // The form feed is space to an array, and keeps a JSON column from taking this for an empty object.
+  if (value.length === 0) return { tag: "scalar", val: { tag: "text", val: "\f{}" } };
   return { tag: "array", val: Array.from(value, (item) => (item === null ? undefined : scalar(item))) };
 }
 

@@ -37,6 +37,7 @@ pub fn create(folder: &Path, language: Language) -> anyhow::Result<Vec<String>> 
     for (path, template) in files {
         write(&folder.join(path), &template.replace("{{name}}", name).replace("{{crate}}", &name.replace('-', "_")))?;
     }
+    write(&folder.join("sdk/jobs.sql"), include_str!("../../templates/jobs.sql"))?;
     write(&folder.join(".gitignore"), &format!("{ignored}\n/.wasm-iterate\n"))?;
     if language == Language::Js {
         // As npm will, so that the test runs before anything is installed.
@@ -52,7 +53,7 @@ fn rust() -> Files {
         "" <- "templates/rust/" { "README.md", "Cargo.toml.in" as "Cargo.toml", "lib.rs" as "src/lib.rs", }
         "sdk/wit/" <- "wit/" { "plugin.wit", "deps/io.wit", "deps/postgres.wit", }
         "sdk/src/" <- "templates/sdk/" {
-            "bindings.rs", "context.rs", "export.rs", "lib.rs", "metrics.rs", "outcome.rs",
+            "bindings.rs", "context.rs", "export.rs", "jobs.rs", "lib.rs", "metrics.rs", "outcome.rs",
             "postgres/error.rs", "postgres/mod.rs", "postgres/row.rs", "postgres/value.rs", "state.rs",
             "testing/fake.rs", "testing/http.rs", "testing/mod.rs", "time.rs",
         }
@@ -84,7 +85,7 @@ fn python() -> Files {
             "_runtime/event_loop.py", "_runtime/failure.py", "_runtime/files.py", "_runtime/http.py",
             "_runtime/iteration.py", "_runtime/logs.py", "_runtime/postgres.py", "_runtime/roots.py",
             "_runtime/ssl.py", "_runtime/supervisor.py", "_sql.py", "_transaction.py", "_values.py",
-            "async_db.py", "db.py", "metrics.py", "py.typed", "state.py", "testing/__init__.py",
+            "async_db.py", "db.py", "jobs.py", "metrics.py", "py.typed", "state.py", "testing/__init__.py",
             "testing/_database.py", "testing/_network.py", "testing/_test_host.py",
         }
     }
@@ -97,10 +98,10 @@ fn javascript() -> Files {
         }
         "sdk/" <- "templates/sdk-js/" { "build.js", "globals.d.ts", "package.json", }
         "sdk/src/" <- "templates/sdk-js/src/" {
-            "checks.js", "context.js", "errors.js", "host.js", "index.js", "inspect.js", "json.js",
+            "checks.js", "context.js", "errors.js", "host.js", "index.js", "inspect.js", "jobs.js", "json.js",
             "runtime/console.js", "runtime/entry.js", "runtime/event-loop.js", "runtime/fetch.js",
             "runtime/globals.js", "runtime/http.js", "runtime/postgres.js", "runtime/process.js",
-            "runtime/rejections.js", "runtime/stack.js", "runtime/store.js", "runtime/timers.js",
+            "runtime/rejections.js", "runtime/signals.js", "runtime/stack.js", "runtime/streams.js", "runtime/store.js", "runtime/timers.js",
             "runtime/waits.js", "sql.js", "state.js", "telemetry.js", "testing.js", "values.js",
         }
     }

@@ -13,6 +13,9 @@ const BODY_HEADERS = ["content-encoding", "content-language", "content-location"
 const CREDENTIALS = ["authorization", "cookie", "proxy-authorization"];
 const slots = new Slots();
 
+/** Where a response of `fetch` says how its request counts in `inProgress`. */
+const KIND = Symbol("kind");
+
 const NativeRequest = globalThis.Request;
 
 /** The engine's forgets `redirect`. */
@@ -33,10 +36,38 @@ export class Request extends NativeRequest {
 }
 
 /**
- * The engine's responses lack these.
+ * Makes the reading of a body part of its request, and gives its errors the caller's line.
+ * @param {"arrayBuffer" | "blob" | "formData" | "json" | "text"} name
+ */
+function reader(name) {
+  const readNatively = Response.prototype[name];
+  /** @this {Response} */
+  return function () {
+    const [caller, body] = [new Error(), readNatively.call(this)];
+    /** @type {"reads" | "effects"} */
+    const kind = Reflect.get(this, KIND) ?? "reads";
+    inProgress[kind]++;
+    return /** @type {Promise<any>} */ (body).then(
+      (value) => (inProgress[kind]--, value),
+      (error) => {
+        inProgress[kind]--;
+        throw withStackOf(caller, error);
+      },
+    );
+  };
+}
+
+/**
+ * The engine's responses lack these, or fall short in them.
  * @type {Partial<Response> & ThisType<Response>}
  */
 export const responseMethods = {
+  arrayBuffer: reader("arrayBuffer"),
+  blob: reader("blob"),
+  formData: reader("formData"),
+  json: reader("json"),
+  text: reader("text"),
+
   async bytes() {
     return new Uint8Array(await this.arrayBuffer());
   },
@@ -80,7 +111,8 @@ export async function fetch(input, init) {
     const body = request.body ? await wholeBody(request) : undefined;
     const headers = new Map(request.headers);
     if (!headers.has("accept-encoding") && !headers.has("range")) headers.set("accept-encoding", "gzip");
-    return await follow({ method: request.method, url: new URL(request.url), headers, body, signal }, request.redirect);
+    const outgoing = { method: request.method, url: new URL(request.url), headers, body, signal };
+    return Object.defineProperty(await follow(outgoing, request.redirect), KIND, { value: kind });
   } catch (error) {
     throw signal?.aborted && !(error instanceof DOMException) ? error : withStackOf(caller, error);
   } finally {
@@ -109,7 +141,7 @@ async function wholeBody(request) {
 async function follow(request, mode) {
   for (let redirects = 0; ; redirects++) {
     if (!/^https?:$/.test(request.url.protocol)) throw new TypeError("fetch takes only http and https URLs");
-    const turn = slots.take();
+    const turn = slots.take(request.signal);
     if (turn) await turn;
     let received;
     try {
@@ -129,7 +161,7 @@ async function follow(request, mode) {
     if (mode === "error" || redirects === MAX_REDIRECTS) {
       throw new TypeError(`a request to ${request.url.origin} was redirected${mode === "error" ? "" : " too often"}`);
     }
-    request = redirected(request, status, new URL(location, request.url));
+    request = redirected(request, status, new URL(percentEncoded(location), request.url));
   }
 }
 
@@ -162,4 +194,12 @@ function decoded(body, headers) {
  */
 function valueOf(headers, wanted) {
   return headers.find(([name]) => name === wanted)?.[1];
+}
+
+/**
+ * A header's characters are bytes, which a URL would take for Latin-1.
+ * @param {string} location
+ */
+function percentEncoded(location) {
+  return location.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16).toUpperCase()}`);
 }

@@ -1,5 +1,8 @@
 // Importing this puts the SDK's own in the place of the engine's globals that fall short.
 
+import "./signals.js";
+import "./streams.js";
+
 import { consoleMethods } from "./console.js";
 import { expectBlobs } from "./event-loop.js";
 import { fetch, Request, responseMethods } from "./fetch.js";
@@ -36,22 +39,18 @@ for (const [owner, names] of /** @type {[any, string[]][]} */ ([
   }
 }
 
-// The engine's does not throw, but leaves the exception to end the instance later.
-AbortSignal.prototype.throwIfAborted = function () {
-  if (this.aborted) throw this.reason;
-};
-
-AbortSignal.abort = (reason) => {
-  const controller = new AbortController();
-  controller.abort(reason);
-  return controller.signal;
-};
-
-AbortSignal.timeout = (ms) => {
-  const controller = new AbortController();
-  setTimeout(() => controller.abort(new DOMException(`timed out after ${ms} ms`, "TimeoutError")), ms);
-  return controller.signal;
-};
+// Their promises are the engine's own, so nothing would notice a lost rejection.
+for (const [prototype, names] of /** @type {[any, string[]][]} */ ([
+  [SubtleCrypto.prototype, ["digest", "importKey", "sign", "verify"]],
+  [ReadableStream.prototype, ["pipeTo"]],
+])) {
+  for (const name of names) {
+    const method = prototype[name];
+    prototype[name] = function (/** @type {unknown[]} */ ...args) {
+      return method.apply(this, args).then();
+    };
+  }
+}
 
 /**
  * The engine has no `Intl`, and would ignore a locale or a time zone in silence.

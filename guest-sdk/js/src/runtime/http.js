@@ -1,5 +1,7 @@
 // One request and its response, over `wasi:http`. Each handle is freed as soon as it has served.
 
+// Without this import, the bindings lack the class of a stream's error.
+import "wasi:io/error@0.2.0";
 import { handle } from "wasi:http/outgoing-handler@0.2.0";
 import { Fields, httpErrorCode, OutgoingBody, OutgoingRequest } from "wasi:http/types@0.2.0";
 

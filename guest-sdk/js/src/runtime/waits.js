@@ -20,7 +20,7 @@ export const cancels = new Set();
 export const inProgress = {
   /** Statements, and requests that may change something. The iteration sees these through. */
   effects: 0,
-  /** Other requests, until they are answered. */
+  /** Other requests, while something waits for their heads or bodies. */
   reads: 0,
   /** Work that the engine does by itself. */
   inEngine: 0,
@@ -94,7 +94,10 @@ export function block(ms) {
 
 /** Lets only so many calls run at once, in the order in which they were made. */
 export class Slots {
-  /** @type {(() => void)[]} */
+  /**
+   * Each says whether it still wanted the slot.
+   * @type {(() => boolean)[]}
+   */
   #queue = [];
   #free;
 
@@ -102,16 +105,22 @@ export class Slots {
     this.#free = count;
   }
 
-  /** Nothing if a slot was free, so that the usual call starts at once. */
-  take() {
-    if (this.#free === 0) return new NativePromise((resolve) => this.#queue.push(() => resolve(undefined)));
-    this.#free--;
-    return undefined;
+  /**
+   * Nothing if a slot was free, so that the usual call starts at once. If the signal aborts first, no slot is taken.
+   * @param {AbortSignal} [signal]
+   */
+  take(signal) {
+    if (this.#free > 0) return void this.#free--;
+    return new NativePromise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const abort = () => reject(signal?.reason);
+      signal?.addEventListener("abort", abort);
+      this.#queue.push(() => (signal?.removeEventListener("abort", abort), resolve(undefined), !signal?.aborted));
+    });
   }
 
   release() {
-    const next = this.#queue.shift();
-    if (next) next();
-    else this.#free++;
+    for (let offer; (offer = this.#queue.shift());) if (offer()) return;
+    this.#free++;
   }
 }

@@ -1,4 +1,4 @@
-import { json, sql } from "wasm-iterate";
+import { Fatal, jobs, json, sql } from "wasm-iterate";
 
 import { equal, sleep, throws, times } from "./assert.js";
 
@@ -34,6 +34,8 @@ export async function values() {
   for (const bad of [undefined, new Set(), [[1]], new Date(NaN), () => {}, Promise.resolve()]) {
     await throws(() => sql`select ${bad}`, "TypeError");
   }
+  equal(await sql`select ${[]}::int[] as none`, [{ none: [] }]);
+  await throws(() => sql`select ${[]}::jsonb`, "json");
   await throws(() => sql("select 1"), "sql is a tag");
 }
 
@@ -69,3 +71,12 @@ export async function failsBesideOthers() {
     sql.transaction(forever),
   ]);
 }
+
+function work({ payload, attempt }) {
+  if (payload === "bad") throw new Error("bad\0");
+  if (payload === "hopeless") throw new Fatal("no use");
+  console.log("did", payload, attempt);
+}
+
+export const queue = () => jobs.consume(work, { batch: 2 });
+export const queueAgain = () => jobs.consume(async (job) => work(job), { batch: 2 });

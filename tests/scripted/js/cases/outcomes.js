@@ -29,6 +29,10 @@ export async function stuckOnLostRejection() {
   await new Promise(() => sleep(1).then(() => undefined.length));
 }
 
+export function lostInTheEngine() {
+  new Response("not JSON").json();
+}
+
 export async function throwingTimer() {
   setTimeout(() => JSON.parse("{"));
   await sleep(5);
@@ -76,6 +80,9 @@ export async function stores() {
   state.set("text", "é");
   state.set("bytes", new Uint8Array([1, 255, 2]).subarray(1, 2));
   for (let n = 0; n < 1500; n++) state.setJson(`n${n}`, { n, large: 2n ** 70n });
+  state.setJson("float", 1e18);
+  equal(state.getJson("float"), 1e18);
+  await throws(() => log.info("message", "text"), "TypeError");
   state.checkpoint();
   state.delete("n0");
   equal([state.getText("text"), [...state.get("bytes")], state.get("none")], ["é", [255], undefined]);

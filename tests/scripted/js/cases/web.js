@@ -22,6 +22,10 @@ export async function bodies() {
   const form = new FormData();
   form.append("file", new Blob([large]), "sevens");
   equal(Number(await text(`${URL}/size`, { method: "POST", body: form })) > large.length, true);
+  let parts = "";
+  for await (const part of (await fetch(URL)).body.pipeThrough(new TextDecoderStream())) parts += part;
+  equal(parts, "hello");
+  await throws(() => text(`${URL}/broken`), "incomplete");
   equal((await fetch(URL, { method: "HEAD" })).body, null);
   equal((await axios.post(URL, { a: 1 }, { timeout: 10_000 })).data, { a: 1 });
 }
@@ -44,6 +48,13 @@ export async function overlap() {
     await throws(() => text(`${URL}/${path}`, { signal: AbortSignal.timeout(50) }), "TimeoutError");
   }
   await throws(() => fetch(URL, { signal: AbortSignal.abort() }), "AbortError");
+  equal(await text(URL, { signal: AbortSignal.any([new AbortController().signal]) }), "hello");
+  const crowd = new AbortController();
+  const silent = (signal) => fetch(`${URL}/silent`, { signal });
+  const others = times(200, () => silent(crowd.signal).catch(() => {}));
+  await throws(() => silent(AbortSignal.any([crowd.signal, AbortSignal.timeout(1)])), "TimeoutError");
+  crowd.abort();
+  await others;
   const reader = (await fetch(`${URL}/drip`)).body.getReader();
   equal([...(await reader.read()).value], [46]);
   await reader.cancel();
