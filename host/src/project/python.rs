@@ -10,6 +10,7 @@ use super::tool::{Receipt, Tool, announce, write};
 
 const PACKAGES: &str = "build/packages";
 const DRAFT: &str = "build/plugin.wasm";
+const MAX_NESTING: u8 = 4;
 const PIP_INSTALL: [&str; 5] = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"];
 /// Shows the SDK and the packages to all that runs in `.venv`, such as mypy and editors. The paths are relative to it.
 const PATH_FILE: &str = "../../../../sdk\n../../../../build/packages\n";
@@ -70,8 +71,9 @@ async fn install_tools(folder: &Path) -> anyhow::Result<()> {
 
 async fn install_packages(folder: &Path) -> anyhow::Result<()> {
     let lists = ["sdk/requirements.txt", "requirements.txt"];
-    let lists: Vec<_> = lists.into_iter().filter_map(|name| Some((name, fs::read(folder.join(name)).ok()?))).collect();
-    let receipt = Receipt::new(&folder.join(PACKAGES), &lists.iter().map(|(_, list)| &list[..]).collect::<Vec<_>>());
+    let lists: Vec<_> = lists.into_iter().filter(|name| folder.join(name).exists()).collect();
+    let contents: Vec<_> = lists.iter().flat_map(|name| with_included(&folder.join(name), MAX_NESTING)).collect();
+    let receipt = Receipt::new(&folder.join(PACKAGES), &[&contents]);
     if receipt.is_current() {
         return Ok(());
     }
@@ -81,10 +83,23 @@ async fn install_packages(folder: &Path) -> anyhow::Result<()> {
         announce("installing the packages of requirements.txt");
         let mut pip = python(folder, &PIP_INSTALL);
         pip.0.args(["--no-compile", "--no-warn-conflicts", "--target", PACKAGES]);
-        pip.0.args(lists.iter().flat_map(|(name, _)| ["-r", name]));
+        pip.0.args(lists.iter().flat_map(|name| ["-r", name]));
         pip.run("pip could not install the packages of requirements.txt").await?;
     }
     receipt.write()
+}
+
+/// A list of requirements, followed by those that it names with `-r` or `-c`.
+fn with_included(list: &Path, depth: u8) -> Vec<u8> {
+    let contents = fs::read(list).unwrap_or_default();
+    let text = String::from_utf8_lossy(&contents).replace('=', " ");
+    let words: Vec<_> = text.trim_start_matches('\u{feff}').split_whitespace().collect();
+    let includes =
+        words.windows(2).filter(|pair| depth > 0 && ["-r", "-c", "--requirement", "--constraint"].contains(&pair[0]));
+    contents
+        .into_iter()
+        .chain(includes.flat_map(|pair| with_included(&list.with_file_name(pair[1]), depth - 1)))
+        .collect()
 }
 
 /// componentize-py wraps what the plugin's Python printed in tracebacks of its own.

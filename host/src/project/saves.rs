@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(100);
-const NOT_SOURCES: [&str; 7] = ["__pycache__", "build", "node_modules", "package-lock.json", "target", "types", "venv"];
+const NOT_SOURCES: [&str; 6] = ["__pycache__", "build", "node_modules", "package-lock.json", "target", "venv"];
 /// Not every file, or a log that is written into the project would start one build after another.
 const EXTENSIONS: [&str; 17] = [
     "cjs", "html", "j2", "js", "json", "jsx", "mjs", "mts", "py", "rs", "sql", "toml", "ts", "tsx", "wit", "yaml",
@@ -60,7 +60,7 @@ fn stamps(project: &Path, left_out: &[PathBuf]) -> Stamps {
             }
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push(path);
-            } else if is_source(&name)
+            } else if is_source(path.strip_prefix(project).unwrap_or(&path))
                 && let Ok(file) = path.metadata()
             {
                 stamps.insert(path, (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
@@ -70,6 +70,12 @@ fn stamps(project: &Path, left_out: &[PathBuf]) -> Stamps {
     stamps
 }
 
-fn is_source(name: &str) -> bool {
-    name == "requirements.txt" || name.rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension))
+fn is_source(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    match path.extension().and_then(|extension| extension.to_str()) {
+        // A build may write these from the WIT.
+        _ if path.starts_with("types") && text.ends_with(".d.ts") => false,
+        Some("txt") => text.starts_with("requirements") || text.contains('/'),
+        extension => extension.is_some_and(|extension| EXTENSIONS.contains(&extension)),
+    }
 }
