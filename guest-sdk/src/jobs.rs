@@ -88,8 +88,7 @@ impl Queue {
             let (why, is_fatal) = (failure.to_string().replace('\0', ""), matches!(failure, Failure::Fatal(_)));
             failures.push(json!({ "id": id, "why": why, "is_fatal": is_fatal }));
         }
-        postgres::execute("select finish_jobs($1, $2, $3)", &[&lease, &succeeded, &json!(failures).to_string()])
-            .await?;
+        postgres::execute("call finish_jobs($1, $2, $3)", &[&lease, &succeeded, &json!(failures).to_string()]).await?;
         metrics::count("jobs", &[("outcome", "delivered")], succeeded.len() as u64);
         metrics::count("jobs", &[("outcome", "postponed")], failures.len() as u64);
         Ok(Next::Now)

@@ -67,42 +67,57 @@ declare
     largest_payload constant integer := 33000000;
     largest_batch constant integer := 8000000;
     due record;
-    taken bigint[] := '{}';
+    taken tid[] := '{}';
     bytes integer := 0;
-    has_set_aside boolean := true;
+    -- Until a vacuum, the index starts with entries of finished jobs. So a session goes on from where it last was, and
+    -- starts over each second, or when it finds nothing.
+    this_second constant text := date_trunc('second', now() at time zone 'UTC') || queue_name;
+    bookmark text[] := nullif(current_setting('jobs.bookmark', true), '');
+    from_time timestamptz;
+    from_id bigint;
+    looks_again boolean := true;
+    ignored text;
 begin
-    while has_set_aside and taken = '{}' loop
-        has_set_aside := false;
+    bookmark := case when bookmark[1] = this_second then bookmark end;
+    while looks_again and taken = '{}' loop
+        from_time := coalesce(to_timestamp(bookmark[2]::float8), '-infinity');
+        from_id := coalesce(bookmark[3]::bigint, -9223372036854775807);
+        looks_again := bookmark is not null;
+        bookmark := null;
         for due in
-            select id, payload, attempts, lease, is_alone from jobs
-            where queue = queue_name and run_at <= now() and dead_at is null
+            select ctid, id, payload, run_at, attempts, lease, is_alone from jobs
+            where queue = queue_name and (run_at, id) >= (from_time, from_id) and run_at <= now() and dead_at is null
             order by run_at, id limit most for update skip locked
         loop
             job_payload := due.payload;
             if due.lease is not null and due.is_alone then
                 perform fail_job(due.id, due.lease, 'its handler hung or crashed, or its host was lost', false);
-                has_set_aside := true;
+                looks_again := true;
             elsif octet_length(job_payload) > largest_payload then
                 perform fail_job(due.id, due.lease, 'its payload has more than 33 MB', true);
-                has_set_aside := true;
+                looks_again := true;
             else
                 -- Nobody knows which job of a lost batch was at fault, so each gets a try by itself.
-                due.is_alone := due.lease is not null;
                 bytes := bytes + octet_length(job_payload);
-                exit when taken <> '{}' and (due.is_alone or bytes > largest_batch);
-                taken := taken || due.id;
+                exit when taken <> '{}' and (due.lease is not null or bytes > largest_batch);
+                taken := taken || due.ctid;
+                from_time := due.run_at;
                 job_id := due.id;
                 job_lease := txid_current();
                 job_attempt := due.attempts + 1;
                 return next;
-                exit when due.is_alone;
+                exit when due.lease is not null;
             end if;
         end loop;
     end loop;
     if taken <> '{}' then
         update jobs set lease = job_lease, run_at = now() + lease_ms * interval '1 ms', is_alone = cardinality(taken) = 1
-        where id = any(taken);
+        where ctid = any(taken);
+        -- A lease that a crash of Postgres loses only brings its jobs back sooner, so it need not wait for the disk.
+        ignored := set_config('synchronous_commit', 'off', true);
+        bookmark := array[this_second, date_part('epoch', from_time)::text, job_id::text];
     end if;
+    ignored := set_config('jobs.bookmark', coalesce(bookmark::text, ''), false);
 end $$;
 
 -- A worker's host calls this for as long as the worker lives. It waits for no lock, so it cannot meet finish_jobs in a
@@ -113,8 +128,8 @@ create or replace function renew_jobs(its_lease bigint, ids bigint[], lease_ms i
 $$;
 
 -- Ends a lease. Failures are a JSON list of objects with id, why and is_fatal.
-create or replace function finish_jobs(its_lease bigint, succeeded bigint[], failures jsonb)
-returns void language plpgsql
+create or replace procedure finish_jobs(its_lease bigint, succeeded bigint[], failures jsonb)
+language plpgsql
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off
 as $$
 begin

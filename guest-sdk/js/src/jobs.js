@@ -41,7 +41,7 @@ export async function consume(handler, { queue = "default", batch = 1, leaseMs =
   try {
     const outcomes = await Promise.all(rows.map((row) => attempt(handler, row)));
     const [succeeded, failures] = [ids.filter((_, at) => !outcomes[at]), outcomes.filter(Boolean)];
-    await sql.execute`select finish_jobs(${lease}, ${succeeded}, ${json(failures)})`;
+    await sql.execute`call finish_jobs(${lease}, ${succeeded}, ${json(failures)})`;
     metrics.count("jobs", succeeded.length, { outcome: "delivered" });
     metrics.count("jobs", failures.length, { outcome: "postponed" });
     return "now";

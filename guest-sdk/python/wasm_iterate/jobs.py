@@ -78,7 +78,7 @@ async def _consume(
         outcomes = [await attempt for attempt in attempts] if blocking else await asyncio.gather(*attempts)
         succeeded = [job_id for job_id, failure in zip(ids, outcomes, strict=True) if not failure]
         failures = [failure for failure in outcomes if failure]
-        await database.execute("select finish_jobs($1, $2, $3)", [its_lease, succeeded, Json(failures)], blocking)
+        await database.execute("call finish_jobs($1, $2, $3)", [its_lease, succeeded, Json(failures)], blocking)
     metrics.count("jobs", len(succeeded), outcome="delivered")
     metrics.count("jobs", len(failures), outcome="postponed")
     return Next.NOW
