@@ -10,16 +10,18 @@ mod iteration;
 mod languages;
 mod lateness;
 mod measure;
+mod queue;
 mod scale;
 mod throttling;
 
-const SECTIONS: [(&str, fn()); 8] = [
+const SECTIONS: [(&str, fn()); 9] = [
     ("iteration", iteration::overhead),
     ("compute", iteration::compute),
     ("lateness", lateness::run),
     ("scale", scale::run),
     ("languages", languages::run),
     ("io", io::run),
+    ("queue", queue::run),
     ("fleet", fleet::run),
     ("throttling", throttling::run),
 ];
