@@ -20,12 +20,15 @@ use crate::tls::Trust;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 /// A server that takes longer than this to let a connection in is taken to be away.
 const SILENCE: Duration = Duration::from_millis(250);
+/// Connections beyond a pool's size, for what must not wait behind the rest.
+const RESERVE: usize = 2;
 
 pub struct Pool {
     url: Secret,
     trust: Trust,
     purpose: Purpose,
     permits: Arc<Semaphore>,
+    reserve: Arc<Semaphore>,
     threads: ThreadShare,
     idle: Mutex<Idle>,
     /// Since when attempts to connect to a database that was reached before have gone unanswered.
@@ -57,6 +60,7 @@ impl Pool {
             url,
             trust,
             purpose,
+            reserve: Arc::new(Semaphore::new(RESERVE)),
             permits: Arc::new(Semaphore::new(size as usize)),
             threads,
             idle: Mutex::default(),
@@ -65,7 +69,16 @@ impl Pool {
     }
 
     pub async fn get(self: &Arc<Self>) -> Result<Pooled, Error> {
-        let permit = self.permits.clone().acquire_owned().await.map_err(unusable)?;
+        self.get_under(&self.permits).await
+    }
+
+    /// Like [`Self::get`], even while all others are in use.
+    pub async fn get_reserved(self: &Arc<Self>) -> Result<Pooled, Error> {
+        self.get_under(if self.permits.available_permits() > 0 { &self.permits } else { &self.reserve }).await
+    }
+
+    async fn get_under(self: &Arc<Self>, permits: &Arc<Semaphore>) -> Result<Pooled, Error> {
+        let permit = permits.clone().acquire_owned().await.map_err(unusable)?;
         let url = self.url.current().await;
         let generation = self.idle.lock().generation;
         let connection = match self.take_idle(&url) {

@@ -11,6 +11,9 @@ use crate::postgres::{Connection, Error, Pool, Pooled, Reply, Statement};
 pub trait Database: Send + Sync {
     async fn connect(self: Arc<Self>) -> Result<Box<dyn DatabaseConnection>, Error>;
 
+    /// Like [`Self::connect`], for a statement that must not wait behind the others.
+    async fn connect_urgently(self: Arc<Self>) -> Result<Box<dyn DatabaseConnection>, Error>;
+
     /// Ends every session, and with them their locks and settings.
     fn retire_all(&self);
 
@@ -35,6 +38,10 @@ pub trait DatabaseConnection: Send + Sync {
 impl Database for Pool {
     async fn connect(self: Arc<Self>) -> Result<Box<dyn DatabaseConnection>, Error> {
         Ok(Box::new(self.get().await?))
+    }
+
+    async fn connect_urgently(self: Arc<Self>) -> Result<Box<dyn DatabaseConnection>, Error> {
+        Ok(Box::new(self.get_reserved().await?))
     }
 
     fn retire_all(&self) {

@@ -96,16 +96,27 @@ impl Statements {
     }
 
     async fn run_repeatedly(self, mut job: Job, period: Duration) {
+        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            tokio::select! {
-                biased;
-                () = self.scope.ending() => return,
-                () = job.reply.closed() => return,
-                () = tokio::time::sleep(period) => {}
-            }
             let mut connection = None;
-            // One that hangs, as on a connection that was dropped in silence, must not hold up the next.
-            let _the_next_may_work = tokio::time::timeout(period, self.attempt(&mut connection, false, &mut job)).await;
+            let run = async {
+                ticks.tick().await;
+                let run = async {
+                    connection.insert(self.database.clone().connect_urgently().await?).run(&job.statement).await
+                };
+                // One that hangs, as on a connection that was dropped in silence, must not hold up the next.
+                let _the_next_may_work = tokio::time::timeout(period, run).await;
+            };
+            let is_over = tokio::select! {
+                biased;
+                () = self.scope.ending() => true,
+                () = job.reply.closed() => true,
+                () = run => false,
+            };
+            if is_over {
+                return self.finish(connection).await;
+            }
             let this = self.clone();
             self.scope.spawn(async move { this.finish(connection).await });
         }
