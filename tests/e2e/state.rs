@@ -202,7 +202,7 @@ fn an_unwritable_or_full_disk_is_a_clear_error_that_loses_nothing() {
 
     scene.puppet("", &["state.bump n", "done"]).exits(0);
     let script = format!(
-        "ulimit -f 400; exec $HOST run {} --log-format json --max-iterations 2 -- 'state.bump n' '@1 state.fill big 900000'",
+        "ulimit -f 1400; exec $HOST run {} --log-format json --max-iterations 2 -- 'state.bump n' '@1 state.fill big 900000'",
         guest("puppet").display()
     );
     assert_eq!(scene.shell(&script).exits(0).outcomes(), ["unavailable", "success"]);

@@ -19,11 +19,14 @@ fn once(flags: &str, authority: &Authority) -> String {
 #[test]
 fn an_ordinary_client_and_the_async_socket_reach_redis() {
     let (redis, authority, port) = redis();
-    let script = ["redis", "redis", "async", "tell"].map(|verb| format!("tcp.{verb} localhost:{port}"));
+    let script =
+        ["tcp.redis", "tcp.redis", "tcp.async", "*50 tcp.tell"].map(|command| format!("{command} localhost:{port}"));
     let flags = once(&format!("--allow-tls localhost:{port}"), &authority);
     let log = scene().puppet(&flags, &script.each_ref().map(String::as_str)).exits(0);
     assert_eq!(log.output(), ["1", "2", "true +PONG"]);
-    harness::eventually("what was written last arrives", || redis.run::<Option<String>>("GET told"));
+    harness::eventually("what was written just before a close arrives", || {
+        (redis.run::<u32>("GET told") == 50).then_some(())
+    });
 }
 
 #[test]
@@ -49,5 +52,7 @@ fn a_failure_says_why_and_nothing_goes_in_the_clear() {
     scene().puppet(&flags, &[&format!("tcp.ping 127.0.0.1:{}", web.port)]).exits(1);
     assert!(web.requests().is_empty() && !redis.run::<bool>("EXISTS told"));
 
+    let flags = once(&format!("--allow-tls localhost:{port} --allow-tls 127.0.0.1:{port}"), &authority);
+    scene().puppet(&flags, &[&format!("tcp.tell localhost:{port}")]).exits(1).mentions("a loop of its own");
     scene().puppet("--allow-tls a:1 --allow-tcp a:1", &[]).exits(2).mentions("either plain or TLS");
 }

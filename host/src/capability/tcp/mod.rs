@@ -3,7 +3,7 @@
 mod secured;
 mod tls;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
 
@@ -29,7 +29,7 @@ const ADDRESSES_KEPT: usize = 256;
 #[derive(Clone)]
 pub struct Tcp {
     instance: Arc<InstanceContext>,
-    /// What granted names resolved to, the latest first. Asking DNS again could give other addresses.
+    /// What granted names resolved to. Asking DNS again could give other addresses.
     resolved: Arc<Mutex<VecDeque<(SocketAddr, Route)>>>,
     tls: Option<Arc<ClientConfig>>,
     /// The sockets that are carried over TLS, by their places in the table.
@@ -37,7 +37,7 @@ pub struct Tcp {
 }
 
 /// How a granted endpoint is reached.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Route {
     Plain,
     Tls { server_name: String },
@@ -102,28 +102,36 @@ impl Tcp {
 
     /// `None` if it is not granted. An address that is granted in both ways is never reached in the clear.
     async fn route(&self, address: SocketAddr) -> Option<Route> {
-        let known = {
-            let resolved = self.resolved.lock();
-            let by_name = resolved.iter().filter(|(found, _)| *found == address).map(|(_, route)| route.clone());
-            let by_address = self.granted().filter(|(endpoint, _)| endpoint.is(address)).map(|(_, route)| route);
-            by_name.chain(by_address).min_by_key(|route| *route == Route::Plain)
-        };
-        if matches!(known, Some(Route::Tls { .. })) {
-            return known;
-        }
-        // The plugin may have the address from an earlier instance, or from the server itself.
-        for (endpoint, route) in self.granted().filter(|(endpoint, _)| endpoint.port == address.port()) {
-            if let Some(name) = endpoint.name().filter(|_| known.is_none() || route != Route::Plain)
-                && self.instance.threads.look_up(name, address.port()).await.is_ok_and(|found| found.contains(&address))
-            {
-                self.remember([(address, route.clone())]);
-                return Some(route);
+        let mut routes = self.known_routes(address);
+        if routes.iter().all(|route| *route == Route::Plain) {
+            // The plugin may have the address from an earlier instance, or from the server itself.
+            for (endpoint, route) in self.granted().filter(|(endpoint, _)| endpoint.port == address.port()) {
+                if let Some(name) = endpoint.name().filter(|_| routes.is_empty() || route != Route::Plain)
+                    && self.instance.threads.look_up(name, address.port()).await.is_ok_and(|all| all.contains(&address))
+                {
+                    self.remember([(address, route)]);
+                }
             }
+            routes = self.known_routes(address);
         }
-        known
+        let mut last_first = routes.into_iter().rev();
+        match (last_first.next(), last_first.next()) {
+            // A socket knows only its address, and a guess could send one server's password to the other.
+            (Some(Route::Tls { server_name: one }), Some(Route::Tls { server_name: other })) => {
+                self.instance
+                    .deny(format!("{one} and {other} of allow-tls share {address}; give each a loop of its own"));
+                None
+            }
+            (route, _) => route,
+        }
     }
 
-    /// Those of TLS come first.
+    fn known_routes(&self, address: SocketAddr) -> BTreeSet<Route> {
+        let resolved = self.resolved.lock();
+        let by_name = resolved.iter().filter(|(found, _)| *found == address).map(|(_, route)| route.clone());
+        by_name.chain(self.granted().filter(|(endpoint, _)| endpoint.is(address)).map(|(_, route)| route)).collect()
+    }
+
     fn granted(&self) -> impl Iterator<Item = (&Endpoint, Route)> {
         let settings = &self.instance.settings;
         let tls =

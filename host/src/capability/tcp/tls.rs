@@ -5,6 +5,9 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use async_trait::async_trait;
@@ -12,17 +15,22 @@ use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig, ClientConnection};
+use wasmtime_wasi::p2::pipe::ClosedInputStream;
 use wasmtime_wasi::p2::{
     DynInputStream, DynOutputStream, InputStream, OutputStream, Pollable, StreamError, StreamResult,
 };
 
 const PART_BYTES: usize = 32 << 10;
+const LINGER: Duration = Duration::from_secs(1);
 
 /// What the two streams of a socket share.
 pub struct Channel {
     tls: Mutex<ClientConnection>,
     /// A plugin makes one call at a time, so only two waits in one poll can meet at this lock.
     wire: tokio::sync::Mutex<DynOutputStream>,
+    has_lost_a_stream: AtomicBool,
+    /// The wire of an input that was dropped before it had given anything.
+    unheard: Mutex<Option<DynInputStream>>,
 }
 
 struct Input {
@@ -30,6 +38,7 @@ struct Input {
     wire: DynInputStream,
     undecrypted: Bytes,
     unread: Bytes,
+    has_heard: bool,
     /// Why nothing follows `unread`.
     ending: Option<StreamError>,
 }
@@ -44,9 +53,14 @@ pub async fn connect(
 ) -> anyhow::Result<(Arc<Channel>, (DynInputStream, DynOutputStream))> {
     let mut tls = ClientConnection::new(config, ServerName::try_from(server_name.to_owned())?)?;
     tls.set_buffer_limit(None);
-    let channel = Arc::new(Channel { tls: Mutex::new(tls), wire: output.into() });
+    let channel = Arc::new(Channel {
+        tls: Mutex::new(tls),
+        wire: output.into(),
+        has_lost_a_stream: false.into(),
+        unheard: None.into(),
+    });
     let (undecrypted, unread, ending) = Default::default();
-    let mut input = Input { channel: channel.clone(), wire: input, undecrypted, unread, ending };
+    let mut input = Input { channel: channel.clone(), wire: input, undecrypted, unread, has_heard: false, ending };
     loop {
         let is_handshaking = channel.tls.lock().is_handshaking();
         channel.send_records().await.map_err(|_| not_tls("it closed the connection"))?;
@@ -76,6 +90,17 @@ impl Channel {
     pub async fn close(&self) {
         self.tls.lock().send_close_notify();
         let _already_gone = self.send_records().await;
+    }
+
+    /// A server sends tickets after the handshake, and if the socket has closed by then, it drops what it has yet to
+    /// read. So one that has only been written to stays open until the server has closed too.
+    async fn lose_stream(&self) {
+        let is_last = self.has_lost_a_stream.swap(true, Relaxed);
+        let unheard = if is_last { self.unheard.lock().take() } else { None };
+        if let Some(mut wire) = unheard {
+            let drain = async { while wire.blocking_read(PART_BYTES).await.is_ok() {} };
+            let _it_has_had_its_time = tokio::time::timeout(LINGER, drain).await;
+        }
     }
 
     async fn send_records(&self) -> StreamResult<()> {
@@ -145,7 +170,15 @@ impl InputStream for Input {
         if self.fill() && self.unread.is_empty() {
             return Err(self.ending.replace(StreamError::Closed).unwrap_or(StreamError::Closed));
         }
+        self.has_heard |= !self.unread.is_empty();
         Ok(self.unread.split_to(size.min(self.unread.len())))
+    }
+
+    async fn cancel(&mut self) {
+        if !self.has_heard {
+            *self.channel.unheard.lock() = Some(std::mem::replace(&mut self.wire, Box::new(ClosedInputStream)));
+        }
+        self.channel.lose_stream().await;
     }
 }
 
@@ -183,6 +216,7 @@ impl OutputStream for Output {
         if let (Ok(1..), Ok(farewell)) = (wire.check_write(), self.0.take_records()) {
             let _already_gone = wire.write(farewell);
         }
+        self.0.lose_stream().await;
         wire.cancel().await;
     }
 }

@@ -83,7 +83,7 @@ pub fn tcp(verb: &str, operand: &str) -> Step {
             stream.read_to_end(&mut reply)?;
             say(reply.iter().filter(|byte| **byte == 7).count())
         }
-        "tell" => Ok(TcpStream::connect(operand)?.write_all(b"SET told yes\r\n").map(|()| None)?),
+        "tell" => Ok(TcpStream::connect(operand)?.write_all(b"INCR told\r\n").map(|()| None)?),
         "redis" => {
             let mut connection = redis::Client::open(format!("redis://{operand}"))?.get_connection()?;
             say(redis::cmd("INCR").arg("visits").query::<u32>(&mut connection)?)
