@@ -29,9 +29,21 @@ fn holds_in_one_process() {
 }
 
 #[test]
-fn holds_on_redis() {
-    let redis = Redis::start();
+fn holds_on_redis_and_through_its_restart() {
+    let mut redis = Redis::start();
     holds(3, &on(&redis.url()));
+
+    let scene = scene();
+    let (mut host, api) =
+        listening(&scene, &on(&redis.url()), "[loops.a]\nplugin = EMPTY\nwait-time = 0\nrate = '1/h'");
+    let is_held = || (api.until("a", "deferred")["throttle"]["held_back"] == "rate-reached").then_some(());
+    host.logs("iteration-success");
+    harness::eventually("the rate is reached", is_held);
+    redis.run::<()>("SAVE");
+    redis.restart();
+    host.says("emptied or replaced");
+    harness::eventually("the rate is reached still", is_held);
+    assert_eq!(host.drain().outcomes().len(), 1);
 }
 
 #[test]

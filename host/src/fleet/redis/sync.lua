@@ -25,7 +25,7 @@ if not loop or loop.server ~= server or loop.sizes ~= sizes() then
   redis.call('DEL', hosts_key, expiry_key, queue_key)
   loop = {
     server = server, opens = now + math.max(report.lease, loop and loop.lease or 0), held = 0,
-    limit = loop and loop.limit or 0, maximum = loop and loop.maximum or 0,
+    limit = loop and loop.limit or 0, maximum = loop and loop.maximum or 0, starts = loop and loop.starts,
     window = 0, db_time = 0, connection_sum = 0, connection_samples = 0,
   }
 end
@@ -186,7 +186,8 @@ end
 
 -- Keeps the starts of the last span in groups, as rate.rs does, and returns how many more the rate allows.
 local function record_starts()
-  if not loop.terms or (loop.terms.rate_count or 0) == 0 then
+  if not loop.terms then return math.huge end
+  if (loop.terms.rate_count or 0) == 0 then
     loop.starts = nil
     return math.huge
   end
