@@ -22,8 +22,10 @@ alter table jobs
     add if not exists max_attempts integer not null default 25,
     add if not exists dead_at      timestamptz,
     add if not exists lease        bigint,
-    -- It was, or must next be, leased by itself, so that it alone is to blame if its handler never returns.
+    -- It was leased by itself, so that it alone is to blame if its handler never returns.
     add if not exists is_alone     boolean not null default false,
+    -- That has happened, so it joins no batch again.
+    add if not exists was_lost     boolean not null default false,
     -- Vacuum by the number of finished jobs, however many delayed or dead ones there are.
     set (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
 
@@ -85,13 +87,15 @@ begin
         looks_again := bookmark is not null;
         bookmark := null;
         for due in
-            select ctid, id, payload, run_at, attempts, lease, is_alone from jobs
+            select ctid, id, payload, run_at, attempts, lease, is_alone, was_lost or lease is not null as must_be_alone
+            from jobs
             where queue = queue_name and (run_at, id) >= (from_time, from_id) and run_at <= now() and dead_at is null
             order by run_at, id limit most for update skip locked
         loop
             job_payload := due.payload;
             if due.lease is not null and due.is_alone then
                 perform fail_job(due.id, due.lease, 'its handler hung or crashed, or its host was lost', false);
+                update jobs set was_lost = true where id = due.id;
                 looks_again := true;
             elsif octet_length(job_payload) > largest_payload then
                 perform fail_job(due.id, due.lease, 'its payload has more than 33 MB', true);
@@ -99,14 +103,14 @@ begin
             else
                 -- Nobody knows which job of a lost batch was at fault, so each gets a try by itself.
                 bytes := bytes + octet_length(job_payload);
-                exit when taken <> '{}' and (due.lease is not null or bytes > largest_batch);
+                exit when taken <> '{}' and (due.must_be_alone or bytes > largest_batch);
                 taken := taken || due.ctid;
                 from_time := due.run_at;
                 job_id := due.id;
                 job_lease := txid_current();
                 job_attempt := due.attempts + 1;
                 return next;
-                exit when due.lease is not null;
+                exit when due.must_be_alone;
             end if;
         end loop;
     end loop;

@@ -71,8 +71,9 @@ fn a_slow_job_holds_no_transaction_and_outlasts_its_lease() {
     let (scene, postgres, sql) = queue();
     sql.run("alter system set idle_in_transaction_session_timeout = '500ms'");
     sql.run("select pg_reload_conf()");
-    add_commands(&sql, "sleep 5000");
-    let hosts = [(); 2].map(|()| consumer(&scene, &postgres, "", "1 2000"));
+    // It holds the only connection of its pool.
+    add_commands(&sql, "sql.quiet select pg_sleep(5)");
+    let hosts = [(); 2].map(|()| consumer(&scene, &postgres, "--postgres-pool-size 1", "1 2000"));
     sql.until("select count(*) from jobs where lease is not null", "1");
     let lease = sql.run("select lease from jobs");
     harness::eventually("it is done under its first lease", || {
@@ -99,6 +100,22 @@ fn a_job_that_hangs_or_crashes_uses_up_only_its_own_attempts() {
     assert_eq!(listed("done"), "say a0,say b0,say c0");
     assert_eq!(listed("jobs"), "panic boom2,spin2,retry no2,fatal never1");
     assert!(sql.run("select last_error from jobs order by id limit 1").contains("hung or crashed"));
+}
+
+#[test]
+fn a_job_that_was_lost_joins_no_batch_and_dead_ones_can_be_revived() {
+    let (_scene, _postgres, sql) = queue();
+    let lease = || sql.run("select count(*) from lease_jobs('default', 10, 1000)");
+    sql.run("insert into jobs (payload, key) values ('1', 'k')");
+    assert_eq!(lease(), "1");
+    sql.run("update jobs set run_at = now()");
+    assert_eq!(lease(), "0");
+    sql.run("insert into jobs (payload) values ('2'), ('3'); update jobs set run_at = now()");
+    assert_eq!([lease(), lease()], ["1", "2"]);
+
+    sql.run("update jobs set dead_at = now(); insert into jobs (payload, key) values ('4', 'k')");
+    sql.run(include_str!("../../docs/queue.md").rsplit("```").nth(1).unwrap().trim_start_matches("sql"));
+    assert_eq!(sql.run("select string_agg(payload::text, '') from jobs where dead_at is not null"), "1");
 }
 
 #[test]
