@@ -72,8 +72,9 @@ impl Shared {
         while self.is_wanted(&path, &tree) {
             let root = tokio::fs::metadata(&path).await.ok().map(|folder| (folder.dev(), folder.ino()));
             if is_stale || root != watched_root {
-                watched_root = root;
                 let problem = self.watch(&path, &tree).await.err();
+                // One that could not be watched at all is tried again at the next look.
+                watched_root = root.filter(|_| !tree.watches.lock().is_empty());
                 if let Some(problem) = problem.as_ref().filter(|_| !has_warned) {
                     self.events.emit(EventKind::warning(format!(
                         "wake-on cannot watch all of {}, so loops may wait their wait-time: {problem}",
@@ -81,7 +82,7 @@ impl Shared {
                     )));
                 }
                 has_warned = problem.is_some();
-                if root.is_some() {
+                if watched_root.is_some() {
                     // Work may have come before this.
                     tree.changed.send_replace(true);
                 }
