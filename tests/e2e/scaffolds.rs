@@ -14,7 +14,9 @@ fn inside(scene: &Scene, project: &Path, script: &str) -> Invocation {
 fn edit(file: &Path, old: &str, new: &str) {
     let source = std::fs::read_to_string(file).unwrap();
     assert!(source.contains(old));
-    std::fs::write(file, source.replacen(old, new, 1)).unwrap();
+    let draft = file.with_extension("draft");
+    std::fs::write(&draft, source.replacen(old, new, 1)).unwrap();
+    std::fs::rename(draft, file).unwrap();
 }
 
 /// Follows the README, and then saves changes under `dev`. `mistake` gives the handler a type error.
@@ -39,8 +41,8 @@ fn scaffold_works(language: &str, test: &str, source: &str, mistake: (&str, &str
     edit(&source, mistake.0, mistake.1);
     host.process.says(error);
     host.process.says("the last good build goes on running");
-    edit(&source, "hello", "goodbye");
-    edit(&source, mistake.1, mistake.0);
+    let broken = std::fs::read_to_string(&source).unwrap();
+    edit(&source, &broken, &broken.replace("hello", "goodbye").replace(mistake.1, mistake.0));
     host.says("goodbye from run 4");
     assert_eq!(host.drain().all("reloaded").len(), 1);
 }

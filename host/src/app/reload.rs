@@ -168,7 +168,8 @@ impl Reloader<'_> {
     /// Nothing changes until everything is loaded, so this future may be dropped.
     async fn apply(&self, differences: Differences, compilations: &mut Compilations) -> Result<String, String> {
         let Differences { requests, existing, removed, host_lanes, file_changed } = differences;
-        let prepared = self.host.preparer.prepare(requests, host_lanes, Haste::Unhurried, compilations).await;
+        let haste = if matches!(self.plan.purpose, Purpose::Develop { .. }) { Haste::Normal } else { Haste::Unhurried };
+        let prepared = self.host.preparer.prepare(requests, host_lanes, haste, compilations).await;
         let (mut ready, mut rejection) = (Vec::new(), None);
         for (existing, prepared) in existing.into_iter().zip(prepared) {
             match prepared {

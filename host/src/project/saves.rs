@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(100);
+const SETTLING: Duration = Duration::from_millis(25);
 const NOT_SOURCES: [&str; 6] = ["__pycache__", "build", "node_modules", "package-lock.json", "target", "venv"];
 /// Not every file, or a log that is written into the project would start one build after another.
 const EXTENSIONS: [&str; 17] = [
@@ -33,13 +34,16 @@ impl Saves {
     }
 
     pub async fn next(&mut self) {
+        while self.look().await == self.seen {
+            tokio::time::sleep(POLL).await;
+        }
+        // A save may be several writes.
         loop {
             let now = self.look().await;
-            if now != self.seen {
-                self.seen = now;
+            if std::mem::replace(&mut self.seen, now) == self.seen {
                 return;
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(SETTLING).await;
         }
     }
 
