@@ -179,6 +179,8 @@ impl Link {
                 }
             }
         };
+        // By then each member has had an answer on this connection, or has failed on it.
+        let proven = Moment::now() + self.reply_timeout() * 2;
         let check = async {
             loop {
                 let _routine = timeout(self.renewal_period(), pauses_changed.notified()).await;
@@ -189,7 +191,7 @@ impl Link {
                 if address.resolve().await.is_ok_and(|now| addresses(&now) != addresses(&nodes)) {
                     bail!("Sentinel has chosen a new master");
                 }
-                if !self.is_any_member_cut_off() && outage.take().is_some() {
+                if Moment::now() >= proven && !self.is_any_member_cut_off() && outage.take().is_some() {
                     self.events.emit(EventKind::info("Redis is back"));
                 }
             }
