@@ -71,7 +71,6 @@ impl Host {
     fn follow_wake_sources(&self, registered: &RegisteredLoop, grants: &Grants) {
         let Some(plugin_loop) = &registered.plugin else { return };
         let running = registered.running.clone();
-        *plugin_loop.waking.lock() =
-            self.wake_sources.forward(self.wake_sources.subscribe(grants), move || running.wake());
+        *plugin_loop.waking.lock() = self.wake_sources.forward(grants, move || running.wake());
     }
 }

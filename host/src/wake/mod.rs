@@ -32,9 +32,6 @@ pub struct WakeSources {
 /// A source is listened to for as long as anything has one of these. It holds whether listening has begun.
 type Signal = watch::Receiver<bool>;
 
-/// The sources of one loop.
-pub struct Subscription(Vec<Signal>);
-
 impl WakeSources {
     pub fn new(background: Background, events: Emitter) -> Self {
         Self {
@@ -44,31 +41,28 @@ impl WakeSources {
         }
     }
 
-    pub fn subscribe(&self, Grants { settings, trust, .. }: &Grants) -> Subscription {
+    fn subscribe(&self, Grants { settings, trust, .. }: &Grants) -> Vec<Signal> {
         let subscribe = |source: &WakeSource| match source {
             WakeSource::Postgres(channel) => {
                 Some(self.databases.subscribe(settings.postgres.as_ref()?, trust, channel))
             }
             WakeSource::Dir(path) => Some(self.folders.subscribe(path)),
         };
-        Subscription(settings.wake_on.iter().filter_map(subscribe).collect())
+        settings.wake_on.iter().filter_map(subscribe).collect()
     }
 
     /// Starts to listen for loops that are about to start, so that they need no second iteration to be sure of having
     /// missed nothing. Keep the result until they have subscribed.
-    pub async fn prepare(&self, loops: impl Iterator<Item = &Grants>) -> Subscription {
-        let mut all: Vec<_> = loops.flat_map(|grants| self.subscribe(grants).0).collect();
+    pub async fn prepare(&self, loops: impl Iterator<Item = &Grants>) -> Vec<Signal> {
+        let mut all: Vec<_> = loops.flat_map(|grants| self.subscribe(grants)).collect();
         let begun = all.iter_mut().map(async |signal| signal.wait_for(|has_begun| *has_begun).await.is_ok());
         let _too_slow = tokio::time::timeout(PATIENCE, join_all(begun)).await;
-        Subscription(all)
+        all
     }
 
-    /// Calls `wake` after each event, until the guard is dropped.
-    pub fn forward(
-        &self,
-        Subscription(mut signals): Subscription,
-        wake: impl Fn() + Send + 'static,
-    ) -> Option<DropGuard> {
+    /// Calls `wake` after each event of a loop's sources, until the guard is dropped.
+    pub fn forward(&self, grants: &Grants, wake: impl Fn() + Send + 'static) -> Option<DropGuard> {
+        let mut signals = self.subscribe(grants);
         signals.first()?;
         let stop = CancellationToken::new();
         let forward = stop.clone().run_until_cancelled_owned(async move {
