@@ -1,7 +1,6 @@
 //! `wasm-iterate dev`
 
 use std::convert::Infallible;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use super::{FAILURE, build, run};
 use crate::admin::ReloadRequest;
 use crate::app::reload::{Plan, Purpose};
 use crate::config::{Config, OnGiveUp};
-use crate::project::{Language, Project, Saves};
+use crate::project::{Language, Project, Saves, announce};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +77,7 @@ async fn first_good_build(project: &Project, saves: &mut Saves) -> PathBuf {
 async fn rebuild_at_each_save(project: &Project, saves: &mut Saves, host: mpsc::Sender<ReloadRequest>) -> Infallible {
     loop {
         saves.next().await;
-        let _nobody_listens = writeln!(std::io::stderr(), "building");
+        announce("building");
         if let Err(error) = project.build().await {
             super::fail(FAILURE, &anyhow::anyhow!("{error:#}; the last good build goes on running"));
             continue;

@@ -13,6 +13,7 @@ use anyhow::Context;
 
 pub use self::saves::Saves;
 pub use self::templates::create;
+pub use self::tool::announce;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Language {
