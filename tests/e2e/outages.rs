@@ -138,3 +138,12 @@ fn an_outage_does_not_roll_a_new_version_back() {
     rides_out(&mut host, "panicked", || wire.mend());
     host.drain().omits("rolled-back");
 }
+
+#[test]
+fn a_patience_shorter_than_a_login_gets_a_connection_all_the_same() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let flags = format!("--postgres {} --max-failures 0 --wait-time 20ms", postgres.url());
+    let mut host = scene.puppet(&flags, &["sql.hasty select 1"]).start();
+    host.logs("iteration-success");
+    host.drain();
+}

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::outage::ReachedDatabase;
 use super::session::{self, Purpose};
@@ -20,6 +20,7 @@ use crate::tls::Trust;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 /// A server that takes longer than this to let a connection in is taken to be away.
 const SILENCE: Duration = Duration::from_millis(250);
+const ABANDONED_LOGIN: Duration = Duration::from_secs(1);
 /// Connections beyond a pool's size, for what must not wait behind the rest.
 const RESERVE: usize = 2;
 
@@ -81,11 +82,16 @@ impl Pool {
         let permit = permits.clone().acquire_owned().await.map_err(unusable)?;
         let url = self.url.current().await;
         let generation = self.idle.lock().generation;
-        let connection = match self.take_idle(&url) {
-            Some(connection) => connection,
-            None => Box::pin(self.open(url.clone())).await?,
+        if let Some(connection) = self.take_idle(&url) {
+            return Ok(Pooled { pool: self.clone(), connection, url, generation, _permit: permit });
+        }
+        let pool = self.clone();
+        let open = async move {
+            Ok(Pooled { connection: pool.open(url.clone()).await?, pool, url, generation, _permit: permit })
         };
-        Ok(Pooled { pool: self.clone(), connection, url, generation, _permit: permit })
+        let (asker, opened) = oneshot::channel();
+        tokio::spawn(open_for(asker, open));
+        opened.await.map_err(unusable)?
     }
 
     /// Runs one of the host's own statements.
@@ -165,6 +171,25 @@ impl Pooled {
             tokio::spawn(Pool::sweep(Arc::downgrade(&self.pool)));
         }
         Ok(())
+    }
+}
+
+/// Goes on for a while after the asker has given up. One whose patience is shorter than a login would otherwise never
+/// get a connection, and would take a healthy server to be away.
+async fn open_for(
+    mut asker: oneshot::Sender<Result<Pooled, Error>>,
+    open: impl Future<Output = Result<Pooled, Error>>,
+) {
+    let abandoned = async {
+        asker.closed().await;
+        tokio::time::sleep(ABANDONED_LOGIN).await;
+    };
+    let opened = tokio::select! {
+        opened = open => opened,
+        () = abandoned => return,
+    };
+    if let Err(Ok(unwanted)) = asker.send(opened) {
+        let _it_is_unused = unwanted.finish().await;
     }
 }
 

@@ -27,6 +27,7 @@ pub async fn obey(verb: &str, sql: &str) -> Step {
         }
         "execute" => say(postgres::execute(sql, &[]).await?),
         "impatient" => say(timeout(Duration::from_millis(300), postgres::execute(sql, &[])).await??),
+        "hasty" => say(timeout(Duration::from_millis(1), postgres::execute(sql, &[])).await??),
         "together" => say(try_join_all(sql.split(';').map(|sql| postgres::execute(sql, &[]))).await?.len()),
         "types" => round_trips().await.and_then(|()| say("all types round-trip")),
         "random" => crate::values::round_trip_random(sql.parse()?).await.and_then(|()| say("all values round-trip")),
