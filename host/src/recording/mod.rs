@@ -1,0 +1,16 @@
+//! Notes what an iteration takes in, and keeps it as a scenario if the iteration fails.
+
+mod credentials;
+mod folder;
+mod placeholders;
+mod recorder;
+mod redact;
+mod save;
+mod snapshot;
+mod state;
+
+pub use self::credentials::without_credentials;
+pub use self::folder::RecordingFolder;
+pub use self::recorder::{MAX_BYTES, Note, Recorder};
+pub use self::save::FailedIteration;
+pub use self::snapshot::snapshot;
