@@ -1,0 +1,97 @@
+//! What a plugin does to the world, and the points before and after each such effect at which it can be killed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Script, abridged};
+use crate::scenario::Data;
+
+#[derive(Default)]
+pub struct Account {
+    /// Each with its body.
+    pub requests: Vec<(String, Data)>,
+    pub queries: Vec<String>,
+    /// How often each effect that is not safe to repeat has happened.
+    pub effects: BTreeMap<String, u64>,
+    /// How many points have been passed.
+    pub points: usize,
+    /// The one at which the handler was killed.
+    pub killed: Option<String>,
+    idempotency_keys: BTreeSet<(String, Vec<u8>)>,
+    has_work_to_commit: bool,
+}
+
+impl Account {
+    pub(super) fn begin_iteration(&mut self) {
+        self.has_work_to_commit = false;
+    }
+}
+
+impl Script {
+    /// Runs an effect between its two points. A kill at either means that it never returns.
+    pub async fn effect<T>(&self, what: &str, work: impl Future<Output = T>) -> T {
+        self.wait_at_point("before", what).await;
+        let outcome = work.await;
+        self.wait_at_point("after", what).await;
+        outcome
+    }
+
+    pub async fn wait_at_point(&self, when: &str, what: &str) {
+        if self.kills_at_point(when, what) {
+            std::future::pending().await
+        }
+    }
+
+    /// Passes a point, and says whether the handler has been killed by now.
+    pub fn kills_at_point(&self, when: &str, what: &str) -> bool {
+        let progress = &mut *self.progress.lock();
+        if !progress.is_killed {
+            if self.options.kill_at == Some(progress.account.points) {
+                progress.account.killed =
+                    Some(format!("{when} {} in iteration {}", abridged(what), progress.iteration));
+                progress.is_killed = true;
+                self.interrupted.notify_waiters();
+            }
+            progress.account.points += 1;
+            progress.account.has_work_to_commit = true;
+        }
+        progress.is_killed
+    }
+
+    /// The last point of an iteration that has done anything: it has returned, and its state is yet to be committed.
+    pub fn kills_at_end(&self) -> bool {
+        let has_work_to_commit = self.progress.lock().account.has_work_to_commit;
+        has_work_to_commit && self.kills_at_point("before", "the commit at its end")
+    }
+
+    pub fn note_state_write(&self) {
+        self.progress.lock().account.has_work_to_commit = true;
+    }
+
+    pub fn is_killed(&self) -> bool {
+        self.progress.lock().is_killed
+    }
+
+    pub async fn until_killed(&self) {
+        self.until(|progress| progress.is_killed.then_some(())).await;
+    }
+
+    /// Counts an effect, unless it has happened under this key before.
+    pub fn count_effect(&self, what: String, idempotency_key: Option<&[u8]>) {
+        let account = &mut self.progress.lock().account;
+        if idempotency_key.is_none_or(|key| account.idempotency_keys.insert((what.clone(), key.to_vec()))) {
+            *account.effects.entry(what).or_default() += 1;
+        }
+    }
+
+    pub fn note_request(&self, request: String, body: Data) {
+        self.progress.lock().account.requests.push((request, body));
+    }
+
+    pub fn note_query(&self, query: String) {
+        self.progress.lock().account.queries.push(query);
+    }
+
+    pub fn take_account(&self) -> Account {
+        std::mem::take(&mut self.progress.lock().account)
+    }
+}

@@ -1,0 +1,195 @@
+//! A script's time: the clocks that a plugin reads, the recorded steps that it is held to, and what computing costs.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Script;
+use crate::clock::Moment;
+use crate::outcome::Reason;
+use crate::scenario::{PollableKind, PollableName, PollableNames, Scenario, Step, StepKind};
+use crate::supervisor::IterationClock;
+
+/// Computing takes no virtual time, so that runs are alike, until an iteration has done this many milliseconds of it.
+const FREE_TICKS: u64 = 1000;
+const TICK: Duration = Duration::from_millis(1);
+/// Each reading of a clock is this much later than the last, or a plugin that waits by reading it would never end.
+const READING_NANOS: u64 = 1000;
+/// A changed plugin gets a recorded reading of the wall clock if its own time is this near.
+const NEAR_NANOS: u64 = 1_000_000_000;
+/// A step that is this near a recorded kill may have come after its deadline.
+const KILL_MARGIN: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Follower {
+    is_past_recording: bool,
+    /// For each kind, where to look for the next step.
+    next: [usize; StepKind::WORDS.len()],
+    /// Just past the latest step that has been taken.
+    taken: usize,
+    /// The recorded time that the plugin has come to. Virtual time catches up when it next waits.
+    reached: Duration,
+    pollables: PollableNames,
+    last_wall: u64,
+    last_monotonic: u64,
+    monotonic_start: u64,
+    /// Milliseconds of computing in this iteration, since any recorded step.
+    ticks: u64,
+}
+
+impl Follower {
+    pub fn begin_iteration(&mut self, iteration: u64) {
+        self.is_past_recording = iteration > 1;
+        self.ticks = 0;
+    }
+
+    pub fn time(&self, elapsed: Duration) -> Duration {
+        elapsed.max(self.reached)
+    }
+
+    /// Whether the plugin has made a call beyond the last that was recorded.
+    pub fn has_made_all_calls(&self, scenario: &Scenario) -> bool {
+        scenario.exact.steps.0.iter().skip(self.taken).all(|step| step.kind != StepKind::Call)
+    }
+
+    /// The next step of this kind before the next call.
+    fn take<'a>(&mut self, steps: &'a [Step], kind: StepKind) -> Option<&'a Step> {
+        let next = &mut self.next[kind as usize];
+        let ahead = steps.get(*next..).filter(|_| !self.is_past_recording)?;
+        *next += ahead.iter().position(|step| step.kind == kind || step.kind == StepKind::Call).unwrap_or(ahead.len());
+        let step = steps.get(*next).filter(|step| step.kind == kind)?;
+        *next += 1;
+        self.taken = self.taken.max(*next);
+        if kind == StepKind::Call {
+            self.next.fill(self.taken);
+        }
+        Some(step)
+    }
+}
+
+impl Script {
+    /// The value that was recorded for this step, if the plugin is held to it.
+    pub fn step(&self, kind: StepKind) -> Option<u64> {
+        let follower = &mut self.progress.lock().follower;
+        if kind == StepKind::Call {
+            follower.pollables.count_call();
+        }
+        let step = follower.take(&self.scenario.exact.steps.0, kind).filter(|_| self.options.follows_steps)?;
+        follower.reached = follower.reached.max(step.at);
+        follower.ticks = 0;
+        Some(step.value)
+    }
+
+    /// In nanoseconds since 1970.
+    pub fn wall_clock(&self) -> u64 {
+        let now = {
+            let follower = &mut self.progress.lock().follower;
+            let start = u64::try_from(self.start.wall.as_nanosecond()).unwrap_or(u64::MAX);
+            let own = start.saturating_add(nanos(follower.time(self.elapsed())));
+            let step = follower.take(&self.scenario.exact.steps.0, StepKind::Wall);
+            let step = step.filter(|step| self.options.follows_steps || step.value.abs_diff(own) < NEAR_NANOS);
+            let after_last = follower.last_wall.saturating_add(READING_NANOS);
+            follower.last_wall = step.map_or(own.max(after_last), |step| step.value);
+            follower.last_wall
+        };
+        self.trace(|| ("clock".into(), Timestamp::from_nanosecond(now.into()).unwrap_or_default().to_string()));
+        now
+    }
+
+    pub fn monotonic_clock(&self) -> u64 {
+        let recorded = self.step(StepKind::Monotonic);
+        let follower = &mut self.progress.lock().follower;
+        let elapsed = nanos(follower.time(self.elapsed()));
+        if let Some(recorded) = recorded {
+            follower.monotonic_start = recorded.saturating_sub(elapsed);
+        }
+        let own =
+            follower.monotonic_start.saturating_add(elapsed).max(follower.last_monotonic.saturating_add(READING_NANOS));
+        follower.last_monotonic = recorded.unwrap_or(own).max(follower.last_monotonic);
+        follower.last_monotonic
+    }
+
+    pub fn name_pollable(&self, handle: u32, kind: PollableKind) {
+        self.progress.lock().follower.pollables.add(handle, kind);
+    }
+
+    /// The places in a poll's list of those that the step found ready, in its order.
+    pub fn places_of(&self, step: &Step, handles: &[u32]) -> Vec<u32> {
+        let follower = &self.progress.lock().follower;
+        let names: Vec<_> = handles.iter().map(|handle| follower.pollables.get(*handle)).collect();
+        let mut places = Vec::new();
+        for name in &step.ready {
+            let place = (0..).zip(&names).find(|(place, other)| **other == Some(*name) && !places.contains(place));
+            places.extend(place.map(|(place, _)| place));
+        }
+        let others = (0..names.len() as u32).rev().filter(|place| !places.contains(place));
+        let kept: Vec<_> =
+            others.filter(|place| names[*place as usize].is_none_or(PollableName::may_be_kept)).collect();
+        places.extend(kept.into_iter().take(step.value as usize));
+        places
+    }
+
+    /// Brings time up to where a wait begins, and gives the step that ended it.
+    pub async fn begin_wait(&self, kind: StepKind, clock: &IterationClock) -> Option<&Step> {
+        if !self.options.follows_steps {
+            return None;
+        }
+        let reached = self.progress.lock().follower.reached;
+        self.advance_to(reached, clock).await;
+        // The supervisor times a touch when the plugin next waits, which this one may not have to.
+        tokio::task::yield_now().await;
+        let follower = &mut self.progress.lock().follower;
+        follower.take(&self.scenario.exact.steps.0, kind).inspect(|_| follower.ticks = 0)
+    }
+
+    /// Moves time on to a point that the recorded iteration lived to see.
+    pub async fn advance_to(&self, recorded: Duration, clock: &IterationClock) {
+        let ahead = whole_milliseconds(recorded).saturating_sub(self.elapsed());
+        if ahead.is_zero() {
+            return;
+        }
+        let ending = self.scenario.recorded.as_ref();
+        let is_at_kill =
+            ending.is_some_and(|end| end.reason == Reason::Watchdog && recorded + KILL_MARGIN >= end.took.0);
+        if Moment::now() + ahead >= clock.due() && !is_at_kill {
+            // It must have touched the watchdog in time that it spent computing.
+            clock.touch_lately();
+        }
+        tokio::time::advance(ahead).await;
+    }
+
+    /// Is called after each millisecond for which the plugin computes.
+    pub async fn charge_for_computing(&self, clock: &IterationClock) {
+        let (ticks, is_spent) = {
+            let follower = &mut self.progress.lock().follower;
+            follower.ticks += 1;
+            (follower.ticks, follower.taken >= self.scenario.exact.steps.0.len())
+        };
+        let took = self.scenario.recorded.as_ref().map(|recorded| recorded.took.0).unwrap_or_default();
+        // This machine may be slower than the one that made the recording.
+        let allowed = Duration::from_millis(FREE_TICKS).saturating_add(took.saturating_mul(4));
+        if ticks > FREE_TICKS && is_spent && self.awaits_recorded_kill() {
+            let until_due = clock.due().since(Moment::now()).min(took.saturating_sub(self.elapsed()));
+            tokio::time::advance(whole_milliseconds(until_due) + TICK).await;
+        } else if Duration::from_millis(ticks) > allowed {
+            tokio::time::advance(TICK).await;
+        }
+    }
+
+    pub(super) fn awaits_recorded_kill(&self) -> bool {
+        let was_killed =
+            |reason| matches!(reason, Reason::Watchdog | Reason::Deadline | Reason::Shutdown | Reason::LeaseLost);
+        self.options.follows_steps
+            && self.scenario.recorded.as_ref().is_some_and(|end| was_killed(end.reason) && !end.cut)
+    }
+}
+
+pub fn whole_milliseconds(duration: Duration) -> Duration {
+    /// Beyond any scenario, and within what Tokio's clock can add.
+    const LONGEST: Duration = Duration::from_hours(24 * 365 * 20);
+    Duration::from_millis(duration.min(LONGEST).as_millis() as u64)
+}
+
+fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
