@@ -1,0 +1,227 @@
+//! Holds a run against what its scenario expects, and shows each mismatch as a diff.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use super::Played;
+use super::database::Rows;
+use crate::scenario::pattern::{self, ANY};
+use crate::scenario::{Cell, Data, Expect, ExpectedOutcome, Outcomes, Span};
+use crate::script::{Unanswered, abridged};
+use crate::text::{Escaped, Exact};
+
+/// Lines that match are shown only this near to one that does not.
+const CONTEXT_LINES: usize = 2;
+const MAX_DIFF_LINES: usize = 40;
+/// How far ahead a diff looks for an expected line.
+const LOOK_AHEAD: usize = 200;
+
+/// What differs, and lines that start with `-` for what was expected and `+` for what happened.
+pub struct Mismatch {
+    pub subject: String,
+    pub lines: Vec<String>,
+}
+
+pub fn mismatches(expect: &Expect, played: &Played) -> Vec<Mismatch> {
+    if let Some(cut_short) = cut_short(played) {
+        return vec![cut_short];
+    }
+    let is_text = |wanted: &String, line: &String| pattern::matches(wanted.as_bytes(), line.as_bytes());
+    let starts: Vec<_> = played.iterations.iter().map(|(start, _)| Exact(*start).to_string()).collect();
+    let wanted_starts = |starts: &Vec<Span>| starts.iter().map(|start| Exact(start.0).to_string()).collect::<Vec<_>>();
+    let wanted_queries =
+        |queries: &Vec<String>| queries.iter().map(|sql| pattern::on_one_line(sql)).collect::<Vec<_>>();
+    // A statement that is expected without parameters may have any.
+    let is_query =
+        |wanted: &String, query: &String| is_text(wanted, query) || is_text(&format!("{wanted} with ({ANY})"), query);
+    let course = [
+        outcomes(expect.outcomes.as_ref(), played),
+        expect.starts.as_ref().and_then(|wanted| diff("starts", &wanted_starts(wanted), &starts, PartialEq::eq)),
+        expect.gave_up.and_then(|wanted| diff("gave-up", &[wanted], &[played.has_given_up], PartialEq::eq)),
+        expect.output.as_ref().and_then(|wanted| diff("output", wanted, &played.output, is_text)),
+        expect.requests.as_ref().and_then(|wanted| requests(wanted, &played.account.requests)),
+        expect
+            .queries
+            .as_ref()
+            .and_then(|wanted| diff("queries", &wanted_queries(wanted), &played.account.queries, is_query)),
+    ];
+    course.into_iter().flatten().chain(end_mismatches(expect, played)).collect()
+}
+
+pub fn cut_short(played: &Played) -> Option<Mismatch> {
+    let unanswered = played.unanswered.as_ref().map(|call| Mismatch {
+        subject: "the scenario has no answer to a call".into(),
+        lines: show_unanswered(call, "the scenario"),
+    });
+    unanswered.or(played.runaway.clone().map(|subject| Mismatch { subject, lines: Vec::new() }))
+}
+
+/// Both sides, from a little before where they part.
+pub fn show_unanswered(Unanswered { asked, known }: &Unanswered, file: &str) -> Vec<String> {
+    const LEAD: usize = 200;
+    let same = asked.bytes().zip(known.bytes()).take_while(|(one, other)| one == other).count();
+    let from = asked.floor_char_boundary(same.saturating_sub(LEAD));
+    let show = |text: &str| format!("{}{}", if from > 0 { "…" } else { "" }, Escaped(&abridged(&text[from..])));
+    let labels = ["the plugin asks:".to_owned(), format!("{file} has:")];
+    let width = labels.iter().map(String::len).max().unwrap_or(0);
+    labels.iter().zip([asked, known]).map(|(label, text)| format!("{label:width$} {}", show(text))).collect()
+}
+
+/// Those of the state, the files and the rows at the end.
+pub fn end_mismatches(expect: &Expect, played: &Played) -> Vec<Mismatch> {
+    let state = expect.state.as_ref().and_then(|wanted| entries("state", wanted, &played.state, Clone::clone));
+    let path = |path: &std::path::PathBuf| path.display().to_string();
+    let files = expect.files.as_ref().and_then(|wanted| entries("files", wanted, &played.files, path));
+    let rows = expect.rows.iter().filter_map(|(sql, wanted)| rows(sql, wanted, played.rows.get(sql)?));
+    state.into_iter().chain(files).chain(rows).collect()
+}
+
+fn outcomes(wanted: Option<&Outcomes>, played: &Played) -> Option<Mismatch> {
+    let actual: Vec<_> = played.iterations.iter().map(|(_, outcome)| ExpectedOutcome::of(outcome)).collect();
+    match wanted {
+        Some(Outcomes::InOrder(wanted)) => diff("outcomes", wanted, &actual, ExpectedOutcome::matches),
+        Some(Outcomes::Counted(counts)) => {
+            let mut found = BTreeMap::<_, u64>::new();
+            for outcome in &actual {
+                let counted_as = counts.iter().map(|(wanted, _)| wanted).find(|wanted| wanted.matches(outcome));
+                *found.entry(counted_as.unwrap_or(outcome).to_string()).or_default() += 1;
+            }
+            let wanted =
+                counts.iter().filter(|(_, count)| *count > 0).map(|(outcome, count)| (outcome.to_string(), *count));
+            let lines = |counts: BTreeMap<_, _>| {
+                counts.into_iter().map(|(outcome, count)| format!("{count} × {outcome}")).collect::<Vec<_>>()
+            };
+            diff("outcomes", &lines(wanted.collect()), &lines(found), PartialEq::eq)
+        }
+        None => {
+            let (index, _) = played.iterations.iter().enumerate().find(|(_, (_, outcome))| outcome.is_err())?;
+            diff(&format!("iteration {}", index + 1), &["success"], &actual[index..=index], |_, _| false)
+        }
+    }
+}
+
+/// Each is a method and a URL, and then perhaps a body.
+fn requests(wanted: &[String], actual: &[(String, Data)]) -> Option<Mismatch> {
+    let actual: Vec<_> =
+        actual.iter().map(|(request, body)| format!("{request} {body}").trim_end().to_owned()).collect();
+    let fits = |wanted: &String, actual: &String| {
+        let mut parts = actual.splitn(3, ' ');
+        wanted
+            .splitn(3, ' ')
+            .all(|wanted| pattern::matches(wanted.as_bytes(), parts.next().unwrap_or_default().as_bytes()))
+    };
+    diff("requests", wanted, &actual, fits)
+}
+
+/// All of them: a key that is not expected must not be there.
+pub fn entries<K: Ord>(
+    subject: &str,
+    wanted: &BTreeMap<K, Data>,
+    actual: &BTreeMap<K, Vec<u8>>,
+    name: fn(&K) -> String,
+) -> Option<Mismatch> {
+    let mut lines = Vec::new();
+    for key in wanted.keys().chain(actual.keys()).collect::<std::collections::BTreeSet<_>>() {
+        let (wanted, actual) = (wanted.get(key), actual.get(key));
+        if wanted.zip(actual).is_none_or(|(wanted, actual)| !pattern::matches(&wanted.0, actual)) {
+            lines.extend(wanted.map(|value| ('-', format!("{} = {value}", name(key)))));
+            lines.extend(actual.map(|value| ('+', format!("{} = {}", name(key), Data(value.clone())))));
+        }
+    }
+    mismatch(subject, &lines)
+}
+
+pub fn rows(name: &str, wanted: &[Vec<Cell>], actual: &Rows) -> Option<Mismatch> {
+    struct Row(Vec<Cell>);
+    impl Display for Row {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str(&self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(" | "))
+        }
+    }
+    let wanted: Vec<_> = wanted.iter().cloned().map(Row).collect();
+    let actual: Vec<_> = actual.iter().map(|row| Row(row.iter().cloned().map(Cell::new).collect())).collect();
+    let fits = |Row(wanted): &Row, Row(actual): &Row| {
+        wanted.len() == actual.len()
+            && wanted.iter().zip(actual).all(|(wanted, cell)| wanted.matches(cell.text.as_deref()))
+    };
+    diff(&format!("rows of {}", pattern::on_one_line(name)), &wanted, &actual, fits)
+}
+
+/// An expected item that is `...` stands for any number of items.
+fn diff<W: Display, A: Display>(
+    subject: &str,
+    wanted: &[W],
+    actual: &[A],
+    fits: impl Fn(&W, &A) -> bool,
+) -> Option<Mismatch> {
+    let stretches: Vec<_> = wanted.split(|item| item.to_string() == ANY).collect();
+    let is_stretch = |stretch: &[W], items: &[A]| stretch.iter().zip(items).all(|(wanted, item)| fits(wanted, item));
+    let (mut lines, mut rest) = (Vec::new(), actual);
+    for (index, stretch) in stretches.iter().enumerate() {
+        let (follows_gap, is_last) = (index > 0, index + 1 == stretches.len());
+        if follows_gap {
+            let mut starts = 0..(rest.len() + 1).saturating_sub(stretch.len());
+            let start = if is_last { starts.last() } else { starts.find(|start| is_stretch(stretch, &rest[*start..])) };
+            rest = &rest[start.unwrap_or(0)..];
+            lines.push((' ', ANY.to_owned()));
+        }
+        for item in *stretch {
+            match rest.iter().take(LOOK_AHEAD).position(|other| fits(item, other)) {
+                Some(skipped) => {
+                    lines.extend(rest[..skipped].iter().map(|other| ('+', other.to_string())));
+                    lines.push((' ', rest[skipped].to_string()));
+                    rest = &rest[skipped + 1..];
+                }
+                None => lines.push(('-', item.to_string())),
+            }
+        }
+    }
+    lines.extend(rest.iter().map(|other| ('+', other.to_string())));
+    mismatch(subject, &lines)
+}
+
+fn mismatch(subject: &str, all: &[(char, String)]) -> Option<Mismatch> {
+    let is_near_change = |index: usize| {
+        all[index.saturating_sub(CONTEXT_LINES)..all.len().min(index + CONTEXT_LINES + 1)]
+            .iter()
+            .any(|(sign, _)| *sign != ' ')
+    };
+    let mut shown = all.iter().enumerate().filter(|(index, _)| is_near_change(*index));
+    let show = |(_, (sign, text)): (usize, &(char, String))| format!("{sign} {}", Escaped(&abridged(text)));
+    let mut lines: Vec<_> = shown.by_ref().take(MAX_DIFF_LINES).map(show).collect();
+    lines.extend(Some(shown.count()).filter(|more| *more > 0).map(|more| format!("and {more} more lines")));
+    (!lines.is_empty()).then(|| Mismatch { subject: subject.to_owned(), lines })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn fits(wanted: &[&str], actual: &[&str]) -> bool {
+        match wanted.split_first() {
+            None => actual.is_empty(),
+            Some((&ANY, rest)) => (0..=actual.len()).any(|skipped| fits(rest, &actual[skipped..])),
+            Some((first, rest)) => actual.first() == Some(first) && fits(rest, &actual[1..]),
+        }
+    }
+
+    #[test]
+    fn a_diff_shows_what_is_missing_and_what_is_extra() {
+        let found = diff("", &["a", "b", "c"], &["a", "x", "c", "d"], PartialEq::eq).unwrap();
+        assert_eq!(found.lines, ["  a", "- b", "+ x", "  c", "+ d"]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn there_is_a_diff_exactly_when_the_lists_do_not_fit(
+            wanted in prop::collection::vec(prop::sample::select(&["a", "b", ANY]), 0..6),
+            actual in prop::collection::vec(prop::sample::select(&["a", "b"]), 0..6),
+        ) {
+            prop_assert_eq!(diff("", &wanted, &actual, PartialEq::eq).is_none(), fits(&wanted, &actual));
+        }
+    }
+}
