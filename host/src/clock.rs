@@ -28,6 +28,21 @@ impl Now {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum WallClock {
+    System,
+    /// It keeps pace with the monotonic clock, from this instant on.
+    Virtual(Now),
+}
+
+impl WallClock {
+    pub fn now(self) -> Now {
+        let Self::Virtual(start) = self else { return Now::read() };
+        let moment = Moment::now();
+        Now { moment, wall: start.wall_at(moment).unwrap_or(Timestamp::MAX) }
+    }
+}
+
 /// A point on the monotonic clock, in nanoseconds. Arithmetic saturates at [`Moment::NEVER`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Moment(u64);

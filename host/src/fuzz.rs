@@ -25,6 +25,9 @@ fn parse(parser: u8, bytes: &[u8], text: &str) {
         b't' if !text.contains("listen") => {
             drop(crate::config::file::parse(text, Path::new("/nonexistent/loops.toml"), &[], &|_| Vec::new()))
         }
+        b'c' => {
+            drop(crate::scenario::ScenarioFile::parse(text, Path::new("s.toml")).map(|file| file.scenario.to_text()))
+        }
         b'g' => drop((text.parse::<Origin>(), text.parse::<Endpoint>(), text.parse::<DirGrant>())),
         b's' => drop(text.parse::<Schedule>()),
         b'r' => drop(crate::fleet::redis::validate_url(&text.into())),

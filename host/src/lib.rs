@@ -65,6 +65,8 @@ mod journal;
 mod lifecycle;
 mod observe;
 mod outcome;
+#[cfg(feature = "cli")]
+mod playback;
 #[cfg(feature = "plugins")]
 mod plugin;
 mod policy;
@@ -72,7 +74,13 @@ mod policy;
 mod postgres;
 #[cfg(feature = "cli")]
 mod project;
+#[cfg(feature = "plugins")]
+mod recording;
 mod registry;
+#[cfg(feature = "plugins")]
+mod scenario;
+#[cfg(feature = "plugins")]
+mod script;
 #[cfg(feature = "plugins")]
 mod sqlite;
 #[cfg(feature = "plugins")]

@@ -32,6 +32,9 @@ pub struct Failure {
     /// Where the guest was, innermost frame first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backtrace: Option<Box<str>>,
+    /// The file that `record` kept of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording: Option<Box<str>>,
 }
 
 impl Failure {
@@ -47,7 +50,7 @@ impl Failure {
 
     pub(crate) fn new(reason: Reason, message: impl Into<String>) -> Self {
         let message = crate::text::shorten(message.into());
-        Self { reason, message, backtrace: None }
+        Self { reason, message, backtrace: None, recording: None }
     }
 }
 

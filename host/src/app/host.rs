@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use crate::background::Background;
-use crate::clock::Moment;
+use crate::clock::{Moment, WallClock};
 use crate::config::{HostSettings, LoopSettings};
 use crate::error::Error;
 use crate::event::Emitter;
@@ -123,7 +123,14 @@ impl Host {
             preparer: super::prepare::Preparer::new(settings.clone(), events.clone(), background.clone())?,
             #[cfg(feature = "plugins")]
             wake_sources: crate::wake::WakeSources::new(background.clone(), events.clone()),
-            context: Arc::new(HostContext { settings, fleet, runtime: lanes, background }),
+            context: Arc::new(HostContext {
+                settings,
+                fleet,
+                runtime: lanes,
+                background,
+                wall_clock: WallClock::System,
+                member_number: Box::new(crate::digest::unique_number),
+            }),
             registry: Arc::default(),
             events,
         })

@@ -60,6 +60,14 @@ macro_rules! capabilities {
                 Ok(())
             }
 
+            pub fn link_preview1<T: HasCapabilities>(linker: &mut wasmtime::Linker<T>) -> wasmtime::Result<()> {
+                $(<$type>::link_preview1(linker, |data| {
+                    let (all, wasi) = data.parts();
+                    Access { capability: &mut all.$field, wasi }
+                })?;)+
+                Ok(())
+            }
+
             pub async fn attach(
                 granted: &Granted,
                 instance: &Arc<InstanceContext>,
@@ -94,7 +102,8 @@ macro_rules! capabilities {
     };
 }
 
-// Iterations end in this order. State is last, because it commits only if nothing else has failed the iteration.
+// They are linked, and iterations end, in this order. Polling replaces calls of those before it.
+// State is last, because it commits only if nothing else has failed the iteration.
 capabilities! {
     files: super::files::Files,
     env: super::env::Env,
@@ -104,5 +113,9 @@ capabilities! {
     http: super::http::Http,
     tcp: super::tcp::Tcp,
     postgres: super::postgres::Postgres,
+    clocks: super::clocks::Clocks,
+    random: super::random::Random,
+    polling: super::polling::Polling,
+    record: super::record::Record,
     state: super::state::State,
 }

@@ -29,6 +29,9 @@ impl Capability for Env {
         for (name, secret) in &settings.env {
             let value = secret.reveal();
             wasi.env(name, &value);
+            if let Some(recorder) = instance.inputs.recorder() {
+                recorder.env.lock().push((name.clone(), value.clone()));
+            }
             rotating.extend(secret.can_rotate().then(|| (secret.clone(), value)));
         }
         if let Some(time) = instance.is_command.then(|| instance.clock.scheduled_for()).flatten() {

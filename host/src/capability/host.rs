@@ -9,12 +9,17 @@ use wasmtime_wasi_http::WasiHttpView;
 
 use super::bindings::wasm_iterate::plugin::host::{self as wit, Host};
 use super::bindings::wasm_iterate::plugin::schedule;
+use super::inputs::Inputs;
 use super::unit::{Access, Capability, GrantContext, HasAccess, InstanceContext};
 use crate::error::Error;
 use crate::outcome::Failure;
+use crate::scenario::StepKind;
 use crate::supervisor::IterationClock;
 
-pub struct Supervision(Arc<IterationClock>);
+pub struct Supervision {
+    clock: Arc<IterationClock>,
+    inputs: Inputs,
+}
 
 impl Capability for Supervision {
     type Grant = ();
@@ -32,31 +37,36 @@ impl Capability for Supervision {
     }
 
     async fn attach((): &(), instance: &Arc<InstanceContext>, _: &mut WasiCtxBuilder) -> Result<Self, Failure> {
-        Ok(Self(instance.clock.clone()))
+        Ok(Self { clock: instance.clock.clone(), inputs: instance.inputs.clone() })
     }
 }
 
 impl Host for Access<'_, Supervision> {
     #[inline]
     fn touch_watchdog(&mut self) {
-        self.capability.0.touch_lately();
+        self.capability.clock.touch_lately();
     }
 
     fn stop_requested(&mut self) -> bool {
-        self.capability.0.stop_requested()
+        let Supervision { clock, inputs } = &self.capability;
+        inputs.step(StepKind::Stop, || clock.stop_requested().into()) != 0
     }
 
     fn time_left_ms(&mut self) -> Option<u64> {
-        self.capability.0.time_left().map(|left| left.as_millis() as u64)
+        const ENDLESS: u64 = u64::MAX;
+        let Supervision { clock, inputs } = &self.capability;
+        let left =
+            inputs.step(StepKind::TimeLeft, || clock.time_left().map_or(ENDLESS, |left| left.as_millis() as u64));
+        Some(left).filter(|left| *left != ENDLESS)
     }
 
     fn retry_after_ms(&mut self, ms: u64) {
-        self.capability.0.retry_after(Duration::from_millis(ms));
+        self.capability.clock.retry_after(Duration::from_millis(ms));
     }
 }
 
 impl schedule::Host for Access<'_, Supervision> {
     fn scheduled_for_ms(&mut self) -> Option<i64> {
-        self.capability.0.scheduled_for().map(|time| time.as_millisecond())
+        self.capability.clock.scheduled_for().map(|time| time.as_millisecond())
     }
 }

@@ -3,16 +3,22 @@
 
 mod all;
 pub mod bindings;
+mod clocks;
 mod complaints;
 mod env;
 mod files;
 mod grants;
 mod host;
 mod http;
+mod inputs;
 mod limits;
 mod output;
+mod polling;
 mod postgres;
+mod preview1;
 mod private_folders;
+mod random;
+mod record;
 mod sandbox;
 mod scope;
 mod state;

@@ -14,10 +14,12 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
+use super::inputs::Inputs;
 use super::unit::{Capability, GrantContext, InstanceContext};
 use crate::error::Error;
 use crate::event::EventKind;
 use crate::outcome::Failure;
+use crate::scenario::StepKind;
 use crate::supervisor::IterationClock;
 use crate::text::MAX_LINE;
 
@@ -31,6 +33,7 @@ pub struct Output(Arc<Printer>);
 
 struct Printer {
     clock: Arc<IterationClock>,
+    inputs: Inputs,
     /// Whether this iteration has printed anything.
     used: AtomicBool,
     text: Mutex<Text>,
@@ -51,7 +54,12 @@ impl Capability for Output {
     }
 
     async fn attach((): &(), instance: &Arc<InstanceContext>, wasi: &mut WasiCtxBuilder) -> Result<Self, Failure> {
-        let printer = Arc::new(Printer { clock: instance.clock.clone(), used: false.into(), text: Mutex::default() });
+        let printer = Arc::new(Printer {
+            clock: instance.clock.clone(),
+            inputs: instance.inputs.clone(),
+            used: false.into(),
+            text: Mutex::default(),
+        });
         let stream = |index| Stream { printer: printer.clone(), index, permit: 0 };
         wasi.stdout(stream(0)).stderr(stream(STDERR));
         Ok(Self(printer))
@@ -78,6 +86,7 @@ impl Output {
 impl Printer {
     fn write(&self, index: usize, bytes: &[u8]) {
         self.used.store(true, Relaxed);
+        self.inputs.step(StepKind::Print, || 0);
         let Text { unfinished, last_words } = &mut *self.text.lock();
         unfinished[index].push(bytes, |line| self.emit(index, line, last_words));
     }

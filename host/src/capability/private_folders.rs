@@ -1,5 +1,6 @@
 //! The host's own folders, which no grant may reach.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -15,6 +16,14 @@ use crate::error::Error;
 pub struct PrivateFolders {
     host: Arc<HostSettings>,
     data_dir: Mutex<DataDirUse>,
+    recordings: Mutex<RecordingFolders>,
+}
+
+/// Each folder with the loops that have it.
+#[derive(Default)]
+struct RecordingFolders {
+    recorded_in: BTreeMap<PathBuf, Vec<Weak<Grants>>>,
+    granted: BTreeMap<PathBuf, Vec<Weak<Grants>>>,
 }
 
 #[derive(Default)]
@@ -25,7 +34,7 @@ struct DataDirUse {
 
 impl PrivateFolders {
     pub fn new(host: Arc<HostSettings>) -> Self {
-        Self { host, data_dir: Mutex::default() }
+        Self { host, data_dir: Mutex::default(), recordings: Mutex::default() }
     }
 
     pub fn check(&self, grants: &Arc<Grants>) -> Result<(), Error> {
@@ -33,6 +42,7 @@ impl PrivateFolders {
             let own = self.host.cache_path().into_iter().chain([self.host.data_path()]);
             grants.granted.files.keep_out_of(own.map(|folder| real_path(&folder)).collect());
         }
+        self.recordings.lock().add(grants)?;
         let refuse = |problem| Err(Error::Setting { key: "dir", problem });
         if let Some(problem) = self.host.cache_path().and_then(|folder| overlap(grants.folders(), "cache-dir", &folder))
         {
@@ -72,6 +82,34 @@ impl PrivateFolders {
         drop(data_dir);
         let problem = overlap(grants.folders(), "data-dir", &self.host.data_path()).unwrap_or_default();
         Err(format!("the loop {}: dir: {problem}", grants.settings.name))
+    }
+}
+
+impl RecordingFolders {
+    /// Refuses whichever comes second: a folder of recordings, or a grant that holds it.
+    fn add(&mut self, grants: &Arc<Grants>) -> Result<(), Error> {
+        let own = grants.recordings().map(|folder| real_path(&folder.path));
+        let add = |users: &mut Vec<Weak<Grants>>| {
+            if users.len().is_power_of_two() {
+                users.retain(|user| user.strong_count() > 0);
+            }
+            users.push(Arc::downgrade(grants));
+        };
+        own.iter().for_each(|folder| add(self.recorded_in.entry(folder.clone()).or_default()));
+        grants.folders().for_each(|folder| add(self.granted.entry(folder.to_owned()).or_default()));
+
+        let is_used = |users: &Vec<Weak<Grants>>| users.iter().rev().any(|user| user.strong_count() > 0);
+        let around_own = own.iter().flat_map(|own| own.ancestors().map(move |above| (above, own)));
+        let around_own = around_own.filter(|(above, _)| self.granted.get(*above).is_some_and(is_used));
+        let inside_grants = grants.folders().flat_map(|granted| {
+            let inside =
+                self.recorded_in.range(granted.to_owned()..).take_while(move |(folder, _)| folder.starts_with(granted));
+            inside.filter(|(_, users)| is_used(users)).map(move |(folder, _)| (granted, folder))
+        });
+        let Some((granted, recorded)) = around_own.chain(inside_grants).next() else { return Ok(()) };
+        let (granted, recorded) = (granted.display(), recorded.display());
+        let problem = format!("{granted} holds {recorded}, whose recordings no plugin may reach; set record elsewhere");
+        Err(Error::Setting { key: "dir", problem })
     }
 }
 

@@ -10,7 +10,8 @@ use wasmtime_wasi_http::{WasiHttpCtxView, WasiHttpView};
 
 use super::all::{Capabilities, HasCapabilities};
 use super::grants::Grants;
-use super::limits::{Limits, MAX_HANDLES, MAX_HOST_CALL_BYTES};
+use super::inputs::Inputs;
+use super::limits::{Limits, MAX_HANDLES};
 use super::unit::{Effects, InstanceContext};
 use crate::outcome::Failure;
 use crate::policy::blame::Evidence;
@@ -22,6 +23,7 @@ pub const OFFERED: &str = "wasm-iterate:plugin@0.1 (host, schedule, state, telem
 
 pub struct Sandbox {
     pub limits: Limits,
+    pub inputs: Inputs,
     /// Holds the WASI 0.2 context too. It is dropped before the capabilities, which can then see what outlives it.
     wasi: WasiP1Ctx,
     capabilities: Capabilities,
@@ -36,7 +38,8 @@ pub fn link_preview1(linker: &mut wasmtime::Linker<Sandbox>) -> wasmtime::Result
     wasmtime_wasi::p1::add_to_linker_async(linker, |sandbox| &mut sandbox.wasi)?;
     // Wasmtime's own turns statuses from 126 up, such as that of `exit(-1)`, into traps.
     let exit = |status: i32| wasmtime::Result::<()>::Err(wasmtime_wasi::I32Exit(status).into());
-    linker.allow_shadowing(true).func_wrap("wasi_snapshot_preview1", "proc_exit", exit).map(drop)
+    linker.allow_shadowing(true).func_wrap(super::preview1::MODULE, "proc_exit", exit)?;
+    Capabilities::link_preview1(linker)
 }
 
 impl Sandbox {
@@ -48,7 +51,9 @@ impl Sandbox {
         clock: &Arc<IterationClock>,
     ) -> Result<Self, Failure> {
         let Grants { settings, resources, granted, .. } = grants;
+        let inputs = grants.new_inputs();
         let instance = Arc::new(InstanceContext {
+            inputs: inputs.clone(),
             settings: settings.clone(),
             clock: clock.clone(),
             threads: resources.threads.clone(),
@@ -58,9 +63,9 @@ impl Sandbox {
         });
         let mut wasi = WasiCtxBuilder::new();
         let capabilities = Capabilities::attach(granted, &instance, &mut wasi).await?;
-        let mut wasi = wasi.max_random_size(MAX_HOST_CALL_BYTES as u64).build_p1();
+        let mut wasi = wasi.build_p1();
         wasi.ctx().table.set_max_capacity(MAX_HANDLES);
-        Ok(Self { limits: Limits::new(settings.max_memory, resources.usage.clone()), wasi, capabilities })
+        Ok(Self { limits: Limits::new(settings.max_memory, resources.usage.clone()), inputs, wasi, capabilities })
     }
 
     #[inline]

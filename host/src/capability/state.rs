@@ -10,15 +10,17 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi_http::WasiHttpView;
 
 use super::bindings::wasm_iterate::plugin::state::{self as wit, Host};
+use super::inputs::Inputs;
 use super::unit::{Access, Capability, Effects, GrantContext, HasAccess, InstanceContext};
 use crate::clock::Moment;
 use crate::event::EventKind;
 use crate::outcome::Failure;
 use crate::policy::blame::{Evidence, Incident};
-use crate::state::{Error, ReadPlan, Staged, StateStore};
+use crate::scenario::{Data, Ungranted};
+use crate::state::{Error, IterationStore, ReadPlan, Staged};
 
 pub struct StateGrant {
-    store: Option<Arc<dyn StateStore>>,
+    store: Option<Arc<dyn IterationStore>>,
     read_plan: Mutex<ReadPlan>,
     /// The log has said where the state lives.
     is_announced: AtomicBool,
@@ -42,8 +44,8 @@ impl Capability for State {
     }
 
     fn grant(context: &GrantContext<'_>, previous: Option<&Self::Grant>) -> Result<Self::Grant, crate::error::Error> {
-        let new =
-            || StateGrant { store: context.store.cloned(), read_plan: Mutex::default(), is_announced: false.into() };
+        let is_announced = context.script.is_some().into();
+        let new = || StateGrant { store: context.store.clone(), read_plan: Mutex::default(), is_announced };
         Ok(previous.cloned().unwrap_or_else(|| Arc::new(new())))
     }
 
@@ -64,7 +66,10 @@ impl Capability for State {
     async fn end_iteration(&mut self, evidence: &mut Evidence) -> Effects {
         let Some(mut staged) = self.staged.take() else { return Effects::Stand };
         evidence.incidents.extend(staged.silence(Moment::now()).map(|outage| Incident::Outage(outage.to_string())));
-        let stored = if evidence.judge().is_ok() { staged.commit().await } else { staged.finish_commit().await };
+        let stored = match evidence.judge() {
+            Ok(_) => call_store(&self.instance, staged.commit()).await,
+            Err(_) => staged.finish_commit().await,
+        };
         *self.grant.read_plan.lock() = staged.next_plan();
         match stored {
             Ok(()) if !staged.has_writes() => return Effects::Stand,
@@ -78,26 +83,87 @@ impl Capability for State {
 
 impl Host for Access<'_, State> {
     async fn get(&mut self, key: String) -> Result<Option<Vec<u8>>, wit::Error> {
-        Ok(self.capability.staged().await?.get(key).await?)
+        let (state, instance) = self.parts();
+        let value = call_store(&instance, async { state.staged().await?.get(key.clone()).await }).await;
+        instance.inputs.trace(|| {
+            let shown = |value: &Option<Vec<u8>>| value.clone().map_or("none".into(), |value| Data(value).to_string());
+            (format!("state get {key:?}"), value.as_ref().map_or_else(ToString::to_string, shown))
+        });
+        if let (Some(recorder), Ok(value)) = (instance.inputs.recorder(), &value) {
+            recorder.notes().state_read(key, value.as_deref());
+        }
+        Ok(value?)
     }
 
     async fn keys(&mut self, prefix: String, after: Option<String>, limit: u32) -> Result<Vec<String>, wit::Error> {
-        Ok(self.capability.staged().await?.keys(&prefix, after.as_deref(), limit).await?)
+        let (state, instance) = self.parts();
+        let keys =
+            call_store(&instance, async { state.staged().await?.keys(&prefix, after.as_deref(), limit).await }).await?;
+        instance.inputs.trace(|| (format!("state keys {prefix:?}"), format!("{keys:?}")));
+        if let Some(recorder) = instance.inputs.recorder() {
+            recorder.notes().state_listed(&keys);
+        }
+        Ok(keys)
     }
 
     async fn set(&mut self, key: String, value: Vec<u8>) -> Result<(), wit::Error> {
-        Ok(self.capability.staged().await?.write(key, Some(value))?)
+        self.write(key, Some(value)).await
     }
 
     async fn delete(&mut self, key: String) -> Result<(), wit::Error> {
-        Ok(self.capability.staged().await?.write(key, None)?)
+        self.write(key, None).await
     }
 
     async fn checkpoint(&mut self) -> Result<(), wit::Error> {
-        self.capability.instance.clock.touch_lately();
-        self.capability.staged().await?.commit().await?;
-        self.capability.instance.clock.touch_lately();
+        let (state, instance) = self.parts();
+        instance.clock.touch_lately();
+        let commit = call_store(&instance, async { state.staged().await?.commit().await });
+        let committed = instance.inputs.effect(|| "a checkpoint".into(), commit).await;
+        instance.inputs.trace(|| {
+            ("checkpoint".into(), committed.as_ref().map_or_else(ToString::to_string, |()| "committed".into()))
+        });
+        committed?;
+        instance.clock.touch_lately();
         Ok(())
+    }
+}
+
+impl Access<'_, State> {
+    fn parts(&mut self) -> (&mut State, Arc<InstanceContext>) {
+        let instance = self.capability.instance.clone();
+        (self.capability, instance)
+    }
+
+    async fn write(&mut self, key: String, value: Option<Vec<u8>>) -> Result<(), wit::Error> {
+        match &self.capability.instance.inputs {
+            Inputs::Live => {}
+            Inputs::Recorded(recorder) => recorder.notes().state_written(&key),
+            Inputs::Scripted(script) => {
+                script.note_state_write();
+                let change = || value.clone().map_or("removed".into(), |value| Data(value).to_string());
+                script.trace(|| (format!("state set {key:?}"), change()));
+            }
+        }
+        let (state, instance) = self.parts();
+        Ok(call_store(&instance, async { state.staged().await?.write(key, value) }).await?)
+    }
+}
+
+/// Makes one call on the state. A scenario's faults, and so a recording's, go by the number of the call.
+async fn call_store<T>(instance: &InstanceContext, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    instance.inputs.call();
+    match &instance.inputs {
+        Inputs::Live => call.await,
+        Inputs::Scripted(script) => {
+            script.count_state_call();
+            instance.wait(call).await
+        }
+        Inputs::Recorded(recorder) => {
+            recorder.notes().begin_state_call();
+            let outcome = instance.wait(call).await;
+            recorder.notes().end_state_call(outcome.as_ref().err());
+            outcome
+        }
     }
 }
 
@@ -106,6 +172,7 @@ impl State {
         let Self { instance, grant, staged } = self;
         let Some(store) = &grant.store else {
             instance.deny(Error::NoStore.to_string());
+            instance.note_denial(Ungranted::State);
             return Err(Error::NoStore);
         };
         let name = &instance.settings.name;

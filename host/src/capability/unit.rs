@@ -10,12 +10,15 @@ use wasmtime_wasi::{WasiCtxBuilder, WasiView};
 use wasmtime_wasi_http::WasiHttpView;
 
 use super::complaints::Complaints;
+use super::inputs::Inputs;
 use crate::config::LoopSettings;
 use crate::error::Error;
 use crate::event::EventKind;
 use crate::outcome::Failure;
 use crate::policy::blame::Evidence;
-use crate::state::StateStore;
+use crate::scenario::Ungranted;
+use crate::script::Script;
+use crate::state::IterationStore;
 use crate::supervisor::IterationClock;
 use crate::threads::ThreadShare;
 use crate::tls::Trust;
@@ -30,6 +33,14 @@ pub trait Capability: Send + Sized + 'static {
 
     /// Links its interfaces, granted or not: Python and JavaScript components import ones that they never call.
     fn link<T: WasiHttpView + 'static>(_: &mut Linker<T>, _: fn(&mut T) -> Access<'_, Self>) -> wasmtime::Result<()> {
+        Ok(())
+    }
+
+    /// Puts its own in the place of calls of WASI preview 1.
+    fn link_preview1<T: Send + 'static>(
+        _: &mut wasmtime::Linker<T>,
+        _: fn(&mut T) -> Access<'_, Self>,
+    ) -> wasmtime::Result<()> {
         Ok(())
     }
 
@@ -91,7 +102,9 @@ pub struct GrantContext<'a> {
     pub settings: &'a LoopSettings,
     pub trust: &'a Trust,
     pub threads: &'a ThreadShare,
-    pub store: Option<&'a Arc<dyn StateStore>>,
+    pub store: Option<Arc<dyn IterationStore>>,
+    /// It answers in the place of the outside.
+    pub script: Option<&'a Arc<Script>>,
 }
 
 /// What all the capabilities of one instance have in common.
@@ -104,12 +117,25 @@ pub struct InstanceContext {
     /// It is a plain command, whose instance lasts for one iteration.
     pub is_command: bool,
     pub complaints: Arc<Complaints>,
+    pub inputs: Inputs,
 }
 
 impl InstanceContext {
+    /// Waits for one thing on the plugin's behalf.
+    pub async fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.inputs.wait(&self.clock, work).await
+    }
+
     /// Logs a denied call, once.
     pub fn deny(&self, message: String) {
         self.complain(message, |message| EventKind::Denied { message });
+    }
+
+    /// Tells a recording of a grant that its settings do not show to be missing.
+    pub fn note_denial(&self, what: Ungranted) {
+        if let Some(recorder) = self.inputs.recorder() {
+            recorder.notes().denied.insert(what);
+        }
     }
 
     /// Logs something that a plugin may cause in every iteration, once.

@@ -129,3 +129,4 @@ flag_group!(
     HostSettings,
     host_flags(|key| matches!(key, "cache-dir" | "max-compile-time" | "max-compile-memory"))
 );
+flag_group!(LogFlags, HostSettings, host_flags(|key| matches!(key, "log-format" | "log-level")));

@@ -9,12 +9,14 @@ mod flags;
 mod import;
 mod new;
 mod push;
+mod replay;
 mod run;
 mod runs;
 mod state;
 mod status;
 mod steer;
 mod target;
+mod test;
 mod trigger;
 
 use std::io::{self, Write};
@@ -47,6 +49,10 @@ enum Command {
     Build(build::Args),
     /// Build and run a project, and again at each save. It takes the flags of `run`
     Dev(dev::Args),
+    /// Run a plugin through scenarios, on virtual time
+    Test(test::Args),
+    /// Run a recorded iteration again, with no grant and no network
+    Replay(replay::Args),
     /// Publish a plugin to an OCI registry
     Push(push::Args),
     /// Show what a running host's loops are doing
@@ -105,6 +111,8 @@ impl Command {
             Self::Check(args) => check::execute(&args).await,
             Self::Build(args) => build::execute(args).await,
             Self::Dev(args) => dev::execute(args).await,
+            Self::Test(args) => test::execute(args).await,
+            Self::Replay(args) => replay::execute(args).await,
             Self::New(args) => new::execute(&args),
             Self::Push(args) => push::execute(args).await,
             Self::Status(args) => status::execute(args).await,

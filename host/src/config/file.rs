@@ -1,17 +1,18 @@
 //! Reads `loops.toml`, and reports all of its errors at once.
 
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, HostSettings, Input, LoopConfig, LoopSettings, OnGiveUp, Setting, Source};
+use super::toml_text::{line_of, read_text};
+use super::{Config, HostSettings, Input, LoopConfig, LoopSettings, OnGiveUp, Setting, Size, Source};
 use crate::text::{Escaped, nearest};
 
-const MAX_BYTES: u64 = 32 << 20;
+const MAX_SIZE: Size = Size(32 << 20);
+const TOO_LARGE: &str = "split its loops over several hosts";
 const MAX_ERRORS_SHOWN: usize = 50;
 
 /// Checks a loop's settings beyond what this module knows, giving keys and their problems.
@@ -19,24 +20,15 @@ pub type Inspect<'a> = &'a dyn Fn(&LoopConfig) -> Vec<(&'static str, String)>;
 
 /// With any names in `only`, it reads those loops alone, so that it needs none of the others' secrets.
 pub fn read(path: &Path, only: &[String], inspect: Inspect<'_>) -> anyhow::Result<Config> {
-    parse(&read_text(path)?, path, only, inspect)
+    parse(&read_text(path, MAX_SIZE, TOO_LARGE)?, path, only, inspect)
 }
 
 /// Reads the host's settings alone, so that a command which only talks to a host needs none of the loops' secrets.
 pub fn read_host(path: &Path) -> anyhow::Result<HostSettings> {
-    let text = read_text(path)?;
+    let text = read_text(path, MAX_SIZE, TOO_LARGE)?;
     let mut reader = Reader::new(path);
     let host = reader.document(&text).map(|document| reader.host(&document));
     reader.finish(&text, path, host)
-}
-
-fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
-    if read.with_context(|| format!("cannot read {} as UTF-8 text", path.display()))? as u64 > MAX_BYTES {
-        bail!("{} is larger than 32MiB; split its loops over several hosts", path.display());
-    }
-    Ok(text)
 }
 
 pub fn parse(text: &str, path: &Path, only: &[String], inspect: Inspect<'_>) -> anyhow::Result<Config> {
@@ -134,7 +126,7 @@ impl<'a> Reader<'a> {
             let key: &str = spanned_key.get_ref();
             let key = if key == "graceful-shutdown-timeout-seconds" { "graceful-shutdown-timeout" } else { key };
             let outcome = match settings.iter().find(|setting| setting.key == key) {
-                Some(setting) => (setting.apply)(target, &input(value.get_ref()), self.base)
+                Some(setting) => (setting.apply)(target, &Input::from(value.get_ref()), self.base)
                     .map_err(|error| format!("{key}: {error}")),
                 None if other_keys.contains(&key) => Ok(()),
                 None => {
@@ -166,8 +158,7 @@ impl<'a> Reader<'a> {
         self.errors.sort();
         self.errors.dedup();
         let describe = |(offset, message): &(usize, String)| {
-            let line = text.bytes().take(*offset).filter(|byte| *byte == b'\n').count() + 1;
-            format!("{}:{line}: {}", path.display(), Escaped(message))
+            format!("{}:{}: {}", path.display(), line_of(text, *offset), Escaped(message))
         };
         let mut lines: Vec<_> = self.errors.iter().take(MAX_ERRORS_SHOWN).map(describe).collect();
         if self.errors.len() > lines.len() {
@@ -190,24 +181,6 @@ fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> String {
         format!("unknown key `{key}`; did you mean `{meant}`?")
     } else {
         format!("unknown key `{key}`; `wasm-iterate run --help` lists the settings")
-    }
-}
-
-/// The TOML parser bounds nesting, and so this recursion.
-fn input(value: &DeValue<'_>) -> Input {
-    match value {
-        DeValue::String(text) => Input::Text(text.to_string()),
-        DeValue::Integer(number) => {
-            let decimal = i128::from_str_radix(number.as_str(), number.radix());
-            Input::Text(decimal.map_or_else(|_| number.to_string(), |number| number.to_string()))
-        }
-        DeValue::Float(number) => Input::Text(number.as_str().to_owned()),
-        DeValue::Boolean(value) => Input::Text(value.to_string()),
-        DeValue::Datetime(time) => Input::Text(time.to_string()),
-        DeValue::Array(items) => Input::List(items.iter().map(|item| input(item.get_ref())).collect()),
-        DeValue::Table(table) => {
-            Input::Table(table.iter().map(|(key, value)| (key.get_ref().to_string(), input(value.get_ref()))).collect())
-        }
     }
 }
 

@@ -12,6 +12,8 @@ pub mod reference;
 mod secret;
 #[cfg(feature = "plugins")]
 mod source;
+#[cfg(feature = "plugins")]
+pub mod toml_text;
 mod value;
 mod wake;
 
@@ -23,7 +25,7 @@ pub use per_loop::{Instance, LoopSettings, OnGiveUp, Share, Urgency};
 pub use secret::Secret;
 #[cfg(feature = "plugins")]
 pub use source::Source;
-pub use value::{Input, Shape, Size};
+pub use value::{Input, Scalar, Shape, Size};
 pub use wake::WakeSource;
 
 /// Everything that a host runs.

@@ -96,6 +96,8 @@ settings! {
         "postgres-pool-size" "N" postgres_pool_size: Option<NonZeroU32> = None => "concurrency plus 10";
         /// Also trust the certificates in this PEM file, for HTTP, TLS, heartbeats and Postgres.
         "ca-file" "FILE" ca_file: Option<PathBuf> = None;
+        /// Keep a recording of each failed iteration in this folder, for `wasm-iterate replay`.
+        "record" "DIR" record: Option<PathBuf> = None;
         /// Run on one host of the fleet only, through the waits too. The others stand by.
         "singleton" "BOOL" singleton: bool = false;
         /// Go back to the previous code when a reloaded version fails before its third success.
@@ -216,7 +218,7 @@ impl LoopSettings {
 
     /// Settings that differ from their defaults, and that a native handler would not be held to.
     pub(crate) fn problems_without_plugin(&self) -> Vec<(&'static str, String)> {
-        const PLUGINS_ONLY: [&str; 14] = [
+        const PLUGINS_ONLY: [&str; 15] = [
             "fuel",
             "max-memory",
             "instance",
@@ -230,6 +232,7 @@ impl LoopSettings {
             "wake-on",
             "postgres",
             "postgres-pool-size",
+            "record",
             "rollback",
         ];
         let defaults = Self::default();

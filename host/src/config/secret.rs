@@ -32,6 +32,7 @@ pub struct Secret(SecretKind);
 #[derive(Clone)]
 enum SecretKind {
     Fixed(Arc<str>),
+    Variable(Arc<str>),
     File(Arc<RotatingFile>),
 }
 
@@ -57,7 +58,7 @@ impl Secret {
     pub fn from_env(name: &str) -> Result<Self, String> {
         let value = std::env::var(name);
         value
-            .map(Self::from)
+            .map(|value| Self(SecretKind::Variable(value.into())))
             .map_err(|_| format!("the variable {name} is not set to any text; set it, or give a value"))
     }
 
@@ -72,7 +73,7 @@ impl Secret {
     /// The value as it was last read. It never waits, and has a file read again if that is due.
     pub fn reveal(&self) -> Arc<str> {
         match &self.0 {
-            SecretKind::Fixed(value) => value.clone(),
+            SecretKind::Fixed(value) | SecretKind::Variable(value) => value.clone(),
             SecretKind::File(file) => file.look(|latest| latest.value.clone()),
         }
     }
@@ -106,6 +107,11 @@ impl Secret {
         let warning = format!("cannot read the secret in {}, so its last value stands: {problem}", file.path.display());
         latest.has_warned = true;
         Some(warning)
+    }
+
+    /// Whether it came from a variable or a file, and was not written among the settings.
+    pub(crate) fn is_referenced(&self) -> bool {
+        !matches!(self.0, SecretKind::Fixed(_))
     }
 
     pub(crate) fn can_rotate(&self) -> bool {
@@ -198,7 +204,7 @@ impl From<String> for Secret {
 impl PartialEq for Secret {
     fn eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (SecretKind::Fixed(a), SecretKind::Fixed(b)) => a == b,
+            (SecretKind::Fixed(a), SecretKind::Fixed(b)) | (SecretKind::Variable(a), SecretKind::Variable(b)) => a == b,
             (SecretKind::File(a), SecretKind::File(b)) => a.path == b.path,
             _ => false,
         }
@@ -208,7 +214,7 @@ impl PartialEq for Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            SecretKind::Fixed(_) => f.write_str("(hidden)"),
+            SecretKind::Fixed(_) | SecretKind::Variable(_) => f.write_str("(hidden)"),
             SecretKind::File(file) => write!(f, "(from {})", file.path.display()),
         }
     }

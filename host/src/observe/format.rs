@@ -1,12 +1,13 @@
 //! An event as a line of the log.
 
 use std::fmt;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
+use crate::config::LogFormat;
 use crate::event::{Event, EventKind, Level, RunCause, Started};
 use crate::text::{Escaped, Exact, Rounded};
 
@@ -17,6 +18,15 @@ pub enum Style {
 }
 
 impl Style {
+    pub fn for_standard_error(format: LogFormat) -> Self {
+        match format {
+            LogFormat::Json => Self::Json,
+            LogFormat::Text => {
+                Self::Text { color: std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none() }
+            }
+        }
+    }
+
     pub fn write(self, out: &mut Vec<u8>, time: Timestamp, event: &Event) {
         // Writing to memory cannot fail.
         match self {
@@ -67,7 +77,7 @@ fn text(out: &mut Vec<u8>, time: Timestamp, event: &Event, color: bool) -> std::
     write!(out, "{}", Sentence(&event.kind))
 }
 
-/// What happened, for a person. Only a backtrace takes further lines.
+/// What happened, for a person. Only a backtrace and a recording take further lines.
 pub struct Sentence<'a>(pub &'a EventKind);
 
 impl fmt::Display for Sentence<'_> {
@@ -84,7 +94,8 @@ impl fmt::Display for Sentence<'_> {
                     .backtrace
                     .iter()
                     .flat_map(|frames| frames.lines())
-                    .try_for_each(|frame| write!(f, "\n    at {}", Escaped(frame)))
+                    .try_for_each(|frame| write!(f, "\n    at {}", Escaped(frame)))?;
+                failure.recording.iter().try_for_each(|file| write!(f, "\n    recorded in {}", Escaped(file)))
             }
             EventKind::GaveUp { message } => write!(f, "gave up: {}", Escaped(message)),
             EventKind::RunStarted { scheduled_for, cause } => match cause {

@@ -3,7 +3,7 @@
 //! While the reader keeps reading, a loop that has filled its own share of the buffer waits, and nothing is lost.
 //! Once the reader has taken nothing for a second, records that do not fit are dropped and counted instead.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -64,15 +64,9 @@ struct State {
 
 impl Log {
     pub fn start(format: LogFormat, level: Level) -> io::Result<Arc<Self>> {
-        let style = match format {
-            LogFormat::Json => Style::Json,
-            LogFormat::Text => {
-                Style::Text { color: io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none() }
-            }
-        };
         let log = Arc::new(Self {
             level,
-            style,
+            style: Style::for_standard_error(format),
             state: Mutex::default(),
             batch: 1.into(),
             work: Condvar::new(),

@@ -7,13 +7,15 @@ use parking_lot::Mutex;
 use super::engine::Flavour;
 use super::program::{Artifact, Kind, Program};
 use crate::binary::Binary;
-use crate::config::{Instance, LoopSettings, Size};
+use crate::config::{Instance, LoopSettings, Size, Source};
 
 /// Beyond this many instances, the mapping that a pool saves for each begins to matter.
 const CROWD: u32 = 1000;
 
 pub struct Code {
     pub digest: String,
+    /// An absolute path, or a reference.
+    pub origin: String,
     pub kind: Kind,
     pub metered: bool,
     pub imports: Vec<String>,
@@ -49,7 +51,13 @@ impl Demand {
 }
 
 impl Code {
-    pub(super) fn new(file: Arc<Binary>, on_demand: Program, artifact: &Artifact, demand: Demand) -> Self {
+    pub(super) fn new(
+        source: &Source,
+        file: Arc<Binary>,
+        on_demand: Program,
+        artifact: &Artifact,
+        demand: Demand,
+    ) -> Self {
         let (kind, needs) = (on_demand.kind(), on_demand.needs());
         let wants_pool = kind != Kind::Handler || demand.any_fresh || demand.host_lanes > CROWD;
         let pooled_engine = needs
@@ -58,6 +66,10 @@ impl Code {
             .and_then(|needs| demand.flavour().pooled_engine(demand.lanes, needs).ok());
         Self {
             digest: file.digest.clone(),
+            origin: match source {
+                Source::File(path) => std::path::absolute(path).as_ref().unwrap_or(path).display().to_string(),
+                Source::Registry(_) => source.to_string(),
+            },
             file: Mutex::new(Some(file)),
             kind,
             metered: demand.metered,

@@ -11,16 +11,18 @@ use futures_util::future::BoxFuture;
 use wasmtime::PoolConcurrencyLimitError;
 
 use super::code::Code;
-use super::instance::{self, LiveInstance};
+use super::instance::{self, CallContext, LiveInstance};
 use super::program::Kind;
+use super::record::RecordedCall;
 use super::{diagnose, ticker};
 use crate::binary::Binary;
 use crate::capability::{Grants, Sandbox};
+use crate::clock::Moment;
 use crate::config::{Instance, LoopSettings, Secret};
 use crate::event::{Emitter, EventKind};
 use crate::outcome::{Outcome, Reason};
 use crate::policy::blame::{Evidence, Incident};
-use crate::supervisor::{Handler, Iteration};
+use crate::supervisor::{Handler, Iteration, IterationClock};
 
 pub struct Plugin {
     pub code: Arc<Code>,
@@ -89,7 +91,66 @@ impl Handler for Plugin {
     }
 
     #[inline]
-    async fn iterate(&self, kept: &mut KeptInstance, iteration: &Iteration) -> Outcome {
+    fn iterate(&self, kept: &mut KeptInstance, iteration: &Iteration) -> impl Future<Output = Outcome> + Send {
+        let context = CallContext {
+            iteration: iteration.number(),
+            lane: iteration.lane(),
+            consecutive_failures: iteration.consecutive_failures(),
+        };
+        self.call(kept, &iteration.clock, context)
+    }
+
+    #[inline]
+    fn end_iteration<'a>(
+        &'a self,
+        kept: &'a mut KeptInstance,
+        iteration: &'a Iteration,
+        evidence: &'a mut Evidence,
+    ) -> Option<BoxFuture<'a, ()>> {
+        let instance = kept.instance.as_mut()?;
+        instance.store.data().flush_output();
+        if self.code.metered {
+            let used = self.grants.settings.fuel.saturating_sub(instance.store.get_fuel().unwrap_or(0));
+            self.grants.resources.usage.fuel.fetch_add(used, Relaxed);
+        }
+        if !kept.has_returned {
+            evidence
+                .incidents
+                .extend(instance.stopped_at().and_then(|at| diagnose::frames(&at)).map(Incident::StoppedAt));
+        }
+        let sandbox = instance.store.data();
+        let recorder = sandbox.inputs.recorder();
+        if !sandbox.has_effects() && (recorder.is_none() || evidence.plain_success().is_some()) {
+            recorder.inspect(|recorder| recorder.discard());
+            self.keep_if_sound(kept, evidence, true);
+            return None;
+        }
+        let earlier_iterations = instance.calls.saturating_sub(1);
+        let recorded =
+            recorder.cloned().map(|recorder| RecordedCall { recorder, earlier_iterations, ended: Moment::now() });
+        Some(Box::pin(async move {
+            let Some(instance) = &mut kept.instance else { return };
+            let sandbox = instance.store.data_mut();
+            let nothing_undone = sandbox.end_iteration(evidence).await;
+            if sandbox.is_short_of_handles() {
+                kept.instance = None;
+            }
+            self.keep_if_sound(kept, evidence, nothing_undone);
+            if let Some(recorded) = recorded {
+                Box::pin(recorded.keep_if_failed(&self.code, &self.grants, iteration, evidence)).await;
+            }
+        }))
+    }
+}
+
+impl Plugin {
+    pub fn new(code: Arc<Code>, grants: Arc<Grants>, secrets: Arc<[Secret]>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { code, grants, secrets, version: MADE.fetch_add(1, Relaxed) + 1 }
+    }
+
+    #[inline]
+    pub async fn call(&self, kept: &mut KeptInstance, clock: &Arc<IterationClock>, context: CallContext) -> Outcome {
         let Self { code, grants, version, .. } = self;
         kept.has_returned = false;
         if kept.instance.as_ref().is_some_and(|instance| instance.store.data().is_stale()) {
@@ -108,16 +169,15 @@ impl Handler for Plugin {
             let instance = match &mut kept.instance {
                 Some(instance) => instance,
                 none => {
-                    let sandbox =
-                        Box::pin(Sandbox::new(grants, *version, code.kind != Kind::Handler, &iteration.clock)).await?;
-                    none.insert(Box::new(LiveInstance::new(program, sandbox, iteration.clock.clone())))
+                    let sandbox = Box::pin(Sandbox::new(grants, *version, code.kind != Kind::Handler, clock)).await?;
+                    none.insert(Box::new(LiveInstance::new(program, sandbox, clock.clone())))
                 }
             };
             if code.metered {
                 instance.store.set_fuel(grants.settings.fuel).map_err(anyhow::Error::from)?;
             }
             let result = {
-                let mut call = pin!(instance.call(program, iteration));
+                let mut call = pin!(instance.call(program, context));
                 poll_fn(|cx| ticker::ticking(|| call.as_mut().poll(cx))).await
             };
             match result {
@@ -133,45 +193,6 @@ impl Handler for Plugin {
                 }
             }
         }
-    }
-
-    #[inline]
-    fn end_iteration<'a>(
-        &'a self,
-        kept: &'a mut KeptInstance,
-        evidence: &'a mut Evidence,
-    ) -> Option<BoxFuture<'a, ()>> {
-        let instance = kept.instance.as_mut()?;
-        instance.store.data().flush_output();
-        if self.code.metered {
-            let used = self.grants.settings.fuel.saturating_sub(instance.store.get_fuel().unwrap_or(0));
-            self.grants.resources.usage.fuel.fetch_add(used, Relaxed);
-        }
-        if !kept.has_returned {
-            evidence
-                .incidents
-                .extend(instance.stopped_at().and_then(|at| diagnose::frames(&at)).map(Incident::StoppedAt));
-        }
-        if !instance.store.data().has_effects() {
-            self.keep_if_sound(kept, evidence, true);
-            return None;
-        }
-        Some(Box::pin(async move {
-            let Some(instance) = &mut kept.instance else { return };
-            let sandbox = instance.store.data_mut();
-            let nothing_undone = sandbox.end_iteration(evidence).await;
-            if sandbox.is_short_of_handles() {
-                kept.instance = None;
-            }
-            self.keep_if_sound(kept, evidence, nothing_undone);
-        }))
-    }
-}
-
-impl Plugin {
-    pub fn new(code: Arc<Code>, grants: Arc<Grants>, secrets: Arc<[Secret]>) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { code, grants, secrets, version: MADE.fetch_add(1, Relaxed) + 1 }
     }
 
     /// An instance is kept only if it returned, and all that it believes it did has happened.

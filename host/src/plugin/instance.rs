@@ -12,16 +12,18 @@ use crate::capability::bindings::exports::wasm_iterate::plugin::iterate as wit;
 use crate::capability::{MAX_HANDLES, MAX_HOST_CALL_BYTES, Sandbox};
 use crate::clock::Moment;
 use crate::outcome::{Failure, Next, Outcome};
-use crate::supervisor::{Iteration, IterationClock};
+use crate::supervisor::IterationClock;
 
 /// A guest that yields this close to a deadline may never be resumed, so its backtrace is taken first.
 const LAST_MOMENTS: Duration = Duration::from_millis(250);
 
+pub type CallContext = wit::Context;
 type Returned = Result<wit::Next, wit::Failure>;
 
 pub struct LiveInstance {
     pub store: Store<Sandbox>,
     handler: Option<Everything>,
+    pub calls: u64,
     /// Where the guest is, while it has yielded in its last moments.
     preempted_at: Arc<Mutex<Option<WasmBacktrace>>>,
 }
@@ -29,6 +31,7 @@ pub struct LiveInstance {
 impl LiveInstance {
     /// Makes the store. The first call instantiates, so that start functions run under the deadlines.
     pub fn new(program: &Program, sandbox: Sandbox, clock: Arc<IterationClock>) -> Self {
+        let script = sandbox.inputs.script().cloned();
         let mut store = Store::new(program.engine(), sandbox);
         store.limiter(|sandbox| &mut sandbox.limits);
         store.set_hostcall_fuel(MAX_HOST_CALL_BYTES);
@@ -39,31 +42,31 @@ impl LiveInstance {
         let preempted_at = Arc::<Mutex<_>>::default();
         let place = preempted_at.clone();
         store.epoch_deadline_callback(move |store| {
-            if clock.due() < Moment::now() + LAST_MOMENTS {
+            // A script's time may jump to a deadline at any tick.
+            if script.is_some() || clock.due() < Moment::now() + LAST_MOMENTS {
                 *place.lock() = Some(WasmBacktrace::capture(&store));
             }
-            let place = place.clone();
+            let (place, scripted) = (place.clone(), script.clone().map(|script| (script, clock.clone())));
             let pause = async move {
+                if let Some((script, clock)) = scripted {
+                    script.charge_for_computing(&clock).await;
+                }
                 tokio::task::yield_now().await;
                 *place.lock() = None;
             };
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(pause)))
         });
-        Self { store, handler: None, preempted_at }
+        Self { store, handler: None, calls: 0, preempted_at }
     }
 
     #[inline]
-    pub async fn call(&mut self, program: &Program, iteration: &Iteration) -> wasmtime::Result<Returned> {
+    pub async fn call(&mut self, program: &Program, context: CallContext) -> wasmtime::Result<Returned> {
+        self.calls += 1;
         self.store.set_epoch_deadline(1);
         let handler = match (&mut self.handler, program) {
             (Some(handler), _) => handler,
             (none, Program::Handler(linked)) => none.insert(Box::pin(linked.instantiate_async(&mut self.store)).await?),
             (_, command) => return Box::pin(run_command(&mut self.store, command)).await,
-        };
-        let context = wit::Context {
-            iteration: iteration.number(),
-            lane: iteration.lane(),
-            consecutive_failures: iteration.consecutive_failures(),
         };
         handler.wasm_iterate_plugin_iterate().call_iterate(&mut self.store, context).await
     }

@@ -105,7 +105,7 @@ impl Loader {
             None => self.compile_in_view(source, binary.clone(), job, haste).await?,
         };
 
-        let this = self.clone();
+        let (this, source) = (self.clone(), source.clone());
         spawn_blocking(move || {
             if is_new
                 && !demand.unoptimised
@@ -117,7 +117,7 @@ impl Loader {
                 )));
             }
             let artifact = Artifact { bytes, is_component };
-            Ok(Arc::new(Code::new(binary, Program::link(&engine, &artifact)?, &artifact, demand)))
+            Ok(Arc::new(Code::new(&source, binary, Program::link(&engine, &artifact)?, &artifact, demand)))
         })
         .await?
     }

@@ -10,9 +10,11 @@ mod instance;
 mod loader;
 pub mod oci;
 mod program;
+mod record;
 mod ticker;
 
 pub use code::{Code, Demand};
-pub use handler::Plugin;
+pub use handler::{KeptInstance, Plugin};
+pub use instance::CallContext;
 pub use loader::{Haste, Loader};
 pub use program::Kind;

@@ -32,6 +32,8 @@ pub enum Incident {
     StateLost(String),
     /// A database was away when the iteration last turned to it. A handler may succeed all the same.
     Outage(String),
+    /// Its recording is in this file.
+    Recorded(Box<str>),
 }
 
 impl Evidence {
@@ -64,11 +66,12 @@ impl Evidence {
 
         let void = found!(Incident::Conflict(why) => Failure::new(Reason::Conflict, why))
             .or(found!(Incident::StateLost(why) => Failure::new(Reason::Unavailable, why)));
+        let recording = found!(Incident::Recorded(file) => file.clone());
         let mut failure = match (own, void) {
             (Ok(next), None) => return Ok(next),
-            (Ok(_), Some(void)) => return Err(void),
+            (Ok(_), Some(void)) => return Err(Failure { recording, ..void }),
             // A plugin that panics or gives up over a conflict is no more to blame than one that returns it.
-            (Err(failure), Some(void)) if is_own_choice(failure.reason) => return Err(void),
+            (Err(failure), Some(void)) if is_own_choice(failure.reason) => return Err(Failure { recording, ..void }),
             (Err(failure), _) => failure,
         };
 
@@ -81,7 +84,7 @@ impl Evidence {
             failure = Failure { backtrace: failure.backtrace, ..Failure::new(Reason::Unavailable, message) };
         }
         failure.backtrace = failure.backtrace.or(found!(Incident::StoppedAt(frames) => frames.clone()));
-        Err(failure)
+        Err(Failure { recording, ..failure })
     }
 }
 

@@ -25,9 +25,7 @@ pub use error::{Error, ServerError};
 pub use listener::{Deafness, Listener};
 pub use pool::{Pool, Pooled};
 pub use session::Purpose;
-#[cfg(fuzzing)]
-pub use statement::Column;
-pub use statement::{CELL_OVERHEAD, MAX_RESULT_BYTES, Param, Reply, Statement};
+pub use statement::{CELL_OVERHEAD, Column, MAX_RESULT_BYTES, Param, Reply, Statement};
 pub use tables::{DURABLY, create_tables};
 pub use target::Target;
 

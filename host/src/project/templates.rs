@@ -38,6 +38,7 @@ pub fn create(folder: &Path, language: Language) -> anyhow::Result<Vec<String>> 
         write(&folder.join(path), &template.replace("{{name}}", name).replace("{{crate}}", &name.replace('-', "_")))?;
     }
     write(&folder.join("sdk/jobs.sql"), include_str!("../../templates/jobs.sql"))?;
+    write(&folder.join("scenarios/counts-its-runs.toml"), include_str!("../../templates/counts-its-runs.toml"))?;
     write(&folder.join(".gitignore"), &format!("{ignored}\n/.wasm-iterate\n"))?;
     if language == Language::Js {
         // As npm will, so that the test runs before anything is installed.

@@ -39,16 +39,23 @@ pub trait StateReader: Send + Sync {
     async fn keys_from(&self, loop_name: &str, start: &str, limit: u32) -> Result<Vec<String>, Error>;
 }
 
+/// As much of a store as an iteration needs.
 #[async_trait]
-pub trait StateStore: StateReader {
+pub trait IterationStore: StateReader {
     /// Where the data lives, fit for a log.
     fn location(&self) -> String;
 
-    /// Whether anything may have been stored yet. A store that does not exist is made on first use.
-    fn exists(&self) -> bool;
-
     /// A reader that goes on seeing what its first read saw, unless too many are in use.
     fn snapshot(&self) -> Option<Arc<dyn StateReader>>;
+
+    /// Makes all of the writes durable, or none.
+    async fn commit(&self, commit: Commit) -> Result<(), Error>;
+}
+
+#[async_trait]
+pub trait StateStore: IterationStore {
+    /// Whether anything may have been stored yet. A store that does not exist is made on first use.
+    fn exists(&self) -> bool;
 
     /// The loops that have any keys, in order.
     async fn loops(&self) -> Result<Vec<String>, Error>;
@@ -58,9 +65,6 @@ pub trait StateStore: StateReader {
 
     /// Stores all of the parts in one commit, or none if they break off before [`ImportPart::End`].
     async fn import(&self, parts: mpsc::Receiver<ImportPart>) -> Result<(), Error>;
-
-    /// Makes all of the writes durable, or none.
-    async fn commit(&self, commit: Commit) -> Result<(), Error>;
 }
 
 #[derive(Debug, Default)]
@@ -111,11 +115,11 @@ pub fn open(host: &HostSettings) -> anyhow::Result<Option<Arc<dyn StateStore>>> 
     })
 }
 
-async fn in_time<T>(location: &str, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub async fn in_time<T>(location: &str, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let late = |_| Err(Error::Unavailable(format!("the state in {location} did not answer in {}", Exact(TIME_LIMIT))));
     tokio::time::timeout(TIME_LIMIT, call).await.unwrap_or_else(late)
 }
 
-fn fingerprint(value: Option<&[u8]>) -> Option<Hash> {
+pub fn fingerprint(value: Option<&[u8]>) -> Option<Hash> {
     value.map(|value| sha256(&[value]))
 }

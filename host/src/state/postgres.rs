@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::{Commit, Error, Expected, FORMAT_VERSION, ImportPart, StateReader, StateStore, StoredValue, in_time};
+use super::{
+    Commit, Error, Expected, FORMAT_VERSION, ImportPart, IterationStore, StateReader, StateStore, StoredValue, in_time,
+};
 use crate::config::Secret;
 use crate::postgres::{self, Connection, DURABLY, Pool, Pooled, Reply, Statement, Target, create_tables};
 use crate::tls::Trust;
@@ -171,19 +173,56 @@ impl StateReader for Postgres {
 }
 
 #[async_trait]
-impl StateStore for Postgres {
+impl IterationStore for Postgres {
     fn location(&self) -> String {
         self.location.clone()
-    }
-
-    fn exists(&self) -> bool {
-        true
     }
 
     fn snapshot(&self) -> Option<Arc<dyn StateReader>> {
         let permit = self.snapshots.clone().try_acquire_owned().ok()?;
         let pinned = Pinned { connection: Mutex::default(), _permit: permit };
         Some(Arc::new(Self { pinned: Some(Arc::new(pinned)), ..self.clone() }))
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<(), Error> {
+        let name = &commit.loop_name;
+        // The timeout frees the lock if this host vanishes.
+        let lock = format!(
+            "select set_config('idle_in_transaction_session_timeout', '30s', true), {DURABLY},
+                    pg_advisory_xact_lock(hashtext('wasm-iterate ' || $1), hashtext($2))"
+        );
+        let lock = self.statement(&lock, name, []);
+        let check = self.statement(FIRST_CHANGED, name, expected_arrays(&commit.expected));
+        let write = self.statement(
+            "with writes as (
+                 select decode(key, 'hex') as key, decode(value, 'hex') as value
+                 from unnest($3::text[], $4::text[]) as given (key, value)),
+             deleted as (
+                 delete from wasm_iterate_state
+                 where namespace = $1 and loop = $2 and key in (select key from writes where value is null))
+             insert into wasm_iterate_state select $1, $2, key, value from writes where value is not null
+             on conflict (namespace, loop, key) do update set value = excluded.value",
+            name,
+            [array(commit.writes.keys().map(Some)), array(commit.writes.values().map(Option::as_ref))],
+        );
+        let conflict = self.with(async move |connection| {
+            connection.run(&Statement::new("begin isolation level read committed", [])).await?;
+            connection.run(&lock).await?;
+            let conflict = connection.run(&check).await?.rows.first().map(|row| text(row, 0));
+            if conflict.is_none() {
+                connection.run(&write).await?;
+            }
+            connection.run(&Statement::new("commit", [])).await?;
+            Ok(conflict)
+        });
+        conflict.await?.map_or(Ok(()), |key| Err(Error::Conflict(key)))
+    }
+}
+
+#[async_trait]
+impl StateStore for Postgres {
+    fn exists(&self) -> bool {
+        true
     }
 
     async fn loops(&self) -> Result<Vec<String>, Error> {
@@ -246,40 +285,6 @@ impl StateStore for Postgres {
         run(Statement::new(&lock, [self.namespace.clone()])).await?;
         run(Statement::new(store, [self.namespace.clone()])).await?;
         run(Statement::new("commit", [])).await.map(drop)
-    }
-
-    async fn commit(&self, commit: Commit) -> Result<(), Error> {
-        let name = &commit.loop_name;
-        // The timeout frees the lock if this host vanishes.
-        let lock = format!(
-            "select set_config('idle_in_transaction_session_timeout', '30s', true), {DURABLY},
-                    pg_advisory_xact_lock(hashtext('wasm-iterate ' || $1), hashtext($2))"
-        );
-        let lock = self.statement(&lock, name, []);
-        let check = self.statement(FIRST_CHANGED, name, expected_arrays(&commit.expected));
-        let write = self.statement(
-            "with writes as (
-                 select decode(key, 'hex') as key, decode(value, 'hex') as value
-                 from unnest($3::text[], $4::text[]) as given (key, value)),
-             deleted as (
-                 delete from wasm_iterate_state
-                 where namespace = $1 and loop = $2 and key in (select key from writes where value is null))
-             insert into wasm_iterate_state select $1, $2, key, value from writes where value is not null
-             on conflict (namespace, loop, key) do update set value = excluded.value",
-            name,
-            [array(commit.writes.keys().map(Some)), array(commit.writes.values().map(Option::as_ref))],
-        );
-        let conflict = self.with(async move |connection| {
-            connection.run(&Statement::new("begin isolation level read committed", [])).await?;
-            connection.run(&lock).await?;
-            let conflict = connection.run(&check).await?.rows.first().map(|row| text(row, 0));
-            if conflict.is_none() {
-                connection.run(&write).await?;
-            }
-            connection.run(&Statement::new("commit", [])).await?;
-            Ok(conflict)
-        });
-        conflict.await?.map_or(Ok(()), |key| Err(Error::Conflict(key)))
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Error, Expected, StateReader, StateStore, fingerprint};
+use super::{Error, Expected, IterationStore, StateReader, fingerprint};
 use crate::digest::Hash;
 
 const MAX_READS: usize = 100_000;
@@ -74,7 +74,7 @@ impl Reads {
         Ok(())
     }
 
-    pub async fn get(&mut self, store: &dyn StateStore, name: &str, key: String) -> Result<Option<Vec<u8>>, Error> {
+    pub async fn get(&mut self, store: &dyn IterationStore, name: &str, key: String) -> Result<Option<Vec<u8>>, Error> {
         // A key that is read again is not looked up in a snapshot, or a handler that waits for it to change would hang.
         if let Some(seen) = self.current.get(&key) {
             return store.get(name, &key, vec![(key.clone(), *seen)]).await;
@@ -110,7 +110,12 @@ impl Reads {
         expected
     }
 
-    async fn check_and_get(&mut self, store: &dyn StateStore, name: &str, key: &str) -> Result<Option<Vec<u8>>, Error> {
+    async fn check_and_get(
+        &mut self,
+        store: &dyn IterationStore,
+        name: &str,
+        key: &str,
+    ) -> Result<Option<Vec<u8>>, Error> {
         let expected = self.current.clone().into_iter().collect();
         let is_costly = self.current.len() > RECHECKED_KEYS || self.current_bytes > RECHECKED_BYTES;
         let snapshot = (is_costly || self.plan != ReadPlan::Check).then(|| store.snapshot()).flatten();

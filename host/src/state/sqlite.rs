@@ -9,7 +9,8 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::{
-    Commit, Error, Expected, FORMAT_VERSION, ImportPart, StateReader, StateStore, StoredValue, fingerprint, in_time,
+    Commit, Error, Expected, FORMAT_VERSION, ImportPart, IterationStore, StateReader, StateStore, StoredValue,
+    fingerprint, in_time,
 };
 
 const TABLE: &str = "create table if not exists state
@@ -102,19 +103,26 @@ impl StateReader for Sqlite {
 }
 
 #[async_trait]
-impl StateStore for Sqlite {
+impl IterationStore for Sqlite {
     fn location(&self) -> String {
         self.path.display().to_string()
-    }
-
-    fn exists(&self) -> bool {
-        self.path.exists()
     }
 
     fn snapshot(&self) -> Option<Arc<dyn StateReader>> {
         let permit = self.snapshots.clone().try_acquire_owned().ok()?;
         let pinned = Pinned { connection: Mutex::default(), jobs: self.jobs.clone(), _permit: permit };
         Some(Arc::new(Self { pinned: Some(Arc::new(pinned)), ..self.clone() }))
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<(), Error> {
+        in_time(&self.location(), self.submit(|reply| Job::Commit(commit, reply))).await
+    }
+}
+
+#[async_trait]
+impl StateStore for Sqlite {
+    fn exists(&self) -> bool {
+        self.path.exists()
     }
 
     async fn loops(&self) -> Result<Vec<String>, Error> {
@@ -166,10 +174,6 @@ impl StateStore for Sqlite {
             connection.execute_batch("insert or replace into state select * from given order by rowid")
         })
         .await
-    }
-
-    async fn commit(&self, commit: Commit) -> Result<(), Error> {
-        in_time(&self.location(), self.submit(|reply| Job::Commit(commit, reply))).await
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 
 use super::reads::{ReadPlan, Reads};
-use super::{Commit, Error, MAX_LISTED, StateReader, StateStore};
+use super::{Commit, Error, IterationStore, MAX_LISTED, StateReader};
 use crate::clock::Moment;
 use crate::text::Rounded;
 
@@ -20,7 +20,7 @@ const WRITE_OVERHEAD: usize = 64;
 const SILENCE: Duration = Duration::from_millis(250);
 
 pub struct Staged {
-    store: Arc<dyn StateStore>,
+    store: Arc<dyn IterationStore>,
     loop_name: String,
     reads: Reads,
     writes: BTreeMap<String, Option<Vec<u8>>>,
@@ -50,7 +50,7 @@ pub fn check_entry(key: &str, value: Option<&[u8]>) -> Result<(), Error> {
 }
 
 impl Staged {
-    pub fn new(store: Arc<dyn StateStore>, loop_name: String, plan: ReadPlan) -> Self {
+    pub fn new(store: Arc<dyn IterationStore>, loop_name: String, plan: ReadPlan) -> Self {
         Self {
             store,
             loop_name,

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use crate::background::Background;
-use crate::clock::{AtomicMoment, Moment};
+use crate::clock::{AtomicMoment, Moment, WallClock};
 use crate::config::HostSettings;
 use crate::event::Emitter;
 use crate::fleet::{DatabaseLoad, Fleet};
@@ -20,6 +20,9 @@ pub struct HostContext {
     /// Runs lanes.
     pub runtime: Handle,
     pub background: Background,
+    pub wall_clock: WallClock,
+    /// Gives each loop its number in the fleet, which also seeds the jitter of its waits.
+    pub member_number: Box<dyn Fn() -> u64 + Send + Sync>,
 }
 
 /// It holds a copy of the machine's [`Signals`], which lanes read without a lock.

@@ -93,7 +93,7 @@ impl<H: Handler> Driver<H> {
         journal: Box<dyn LoopJournal>,
         observer: StageObserver,
     ) -> Arc<Self> {
-        let (member, broadcast) = (MemberId(crate::digest::unique_number()), Arc::<Broadcast>::default());
+        let (member, broadcast) = (MemberId((host.member_number)()), Arc::<Broadcast>::default());
         let machine = LoopMachine::new(host.settings.clone(), member, Arc::new(handler));
         let context = Arc::new(LoopContext::new(events.with_sink(broadcast.clone()), machine.iterations().clone()));
         let stage = machine.stage();
@@ -168,7 +168,7 @@ impl<H: Handler> Driver<H> {
     }
 
     fn step(self: &Arc<Self>, state: &mut DriverState<H>, input: Input<Arc<H>>) -> Work<H> {
-        let (now, context) = (Now::read(), &self.outlets.context);
+        let (now, context) = (self.host.wall_clock.now(), &self.outlets.context);
         state.machine.handle(now, input);
         self.tell_ledger(state, now);
         context.publish(state.machine.signals());

@@ -51,7 +51,12 @@ pub trait Handler: Send + Sync + Sized + 'static {
 
     /// Commits or cleans up, and adds what it finds to the evidence. Whatever of that has to wait is in the future,
     /// which is never cancelled.
-    fn end_iteration<'a>(&'a self, _kept: &'a mut Self::Kept, _: &'a mut Evidence) -> Option<BoxFuture<'a, ()>> {
+    fn end_iteration<'a>(
+        &'a self,
+        _kept: &'a mut Self::Kept,
+        _: &'a Iteration,
+        _: &'a mut Evidence,
+    ) -> Option<BoxFuture<'a, ()>> {
         None
     }
 }

@@ -210,6 +210,10 @@ impl IterationClock {
         self.was_told_to_stop.load(Relaxed)
     }
 
+    pub fn started(&self) -> Moment {
+        self.started.get()
+    }
+
     pub fn scheduled_for(&self) -> Option<Timestamp> {
         *self.scheduled_for.lock()
     }

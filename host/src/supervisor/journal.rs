@@ -22,11 +22,9 @@ pub trait LoopJournal: Send + Sync {
     fn recall_book(&self) -> BoxFuture<'static, RecalledBook>;
 }
 
-/// For a build that has no store to keep one in.
-#[cfg(not(feature = "plugins"))]
+/// For a scenario, and for a build that has no store to keep one in.
 pub struct NoJournal;
 
-#[cfg(not(feature = "plugins"))]
 impl LoopJournal for NoJournal {
     fn note(&self, _: &LoopSettings, _: Note) {}
 

@@ -107,7 +107,7 @@ impl<H: Handler> Lane<H> {
             }
             let mut end = Moment::now();
             note_timing(&mut evidence, clock, end, settings.min_iteration_time);
-            if let Some(work) = handler.end_iteration(&mut self.kept, &mut evidence) {
+            if let Some(work) = handler.end_iteration(&mut self.kept, &self.iteration, &mut evidence) {
                 work.await;
                 end = Moment::now();
                 timers.resumed = end;

@@ -1,5 +1,9 @@
 //! `wasi:filesystem`: granted folders, and a cap on the calls that killed instances leave stuck in them.
 
+mod calls;
+mod paths;
+mod preview1_calls;
+
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -10,13 +14,12 @@ use anyhow::Context;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
-use wasmtime::component::{Linker, Resource, ResourceTable};
+use wasmtime::component::{Linker, ResourceTable};
 use wasmtime_wasi::filesystem::Descriptor;
-use wasmtime_wasi::filesystem::WasiFilesystemView;
-use wasmtime_wasi::p2::bindings::filesystem::types::{DirectoryEntryStream, ErrorCode, HostDirectoryEntryStream};
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
 use wasmtime_wasi_http::WasiHttpView;
 
+use self::paths::{FileUse, Paths, Place};
 use super::unit::{Access, Capability, GrantContext, InstanceContext};
 use crate::config::DirGrant;
 use crate::error::Error;
@@ -45,6 +48,7 @@ struct StuckCalls(Mutex<Vec<Weak<File>>>);
 pub struct Files {
     /// None where no folder is granted.
     opened: Option<Arc<OpenFolders>>,
+    paths: Option<Box<Paths>>,
     held_at_the_end: Vec<Weak<File>>,
 }
 
@@ -59,31 +63,18 @@ impl Capability for Files {
 
     const SETTINGS: &[&str] = &["dir"];
 
-    /// WASI cannot spell a name that is not UTF-8, and guests' libraries drop a whole listing at its error for one.
     fn link<T: WasiHttpView + 'static>(
         linker: &mut Linker<T>,
         access: fn(&mut T) -> Access<'_, Self>,
     ) -> wasmtime::Result<()> {
-        let mut types = linker.allow_shadowing(true).instance("wasi:filesystem/types@0.2.12")?;
-        types.func_wrap_async(
-            "[method]directory-entry-stream.read-directory-entry",
-            move |mut store, (stream,): (Resource<DirectoryEntryStream>,)| {
-                Box::new(async move {
-                    let Access { capability, wasi } = access(store.data_mut());
-                    loop {
-                        match wasi.filesystem().read_directory_entry(Resource::new_borrow(stream.rep())).await {
-                            Err(error) if error.downcast_ref() == Some(&ErrorCode::IllegalByteSequence) => {
-                                capability.note_skipped_name()
-                            }
-                            Err(error) => return Ok((Err(error.downcast()?),)),
-                            Ok(entry) => return Ok((Ok(entry),)),
-                        }
-                    }
-                })
-            },
-        )?;
-        linker.allow_shadowing(false);
-        Ok(())
+        calls::link(linker, access)
+    }
+
+    fn link_preview1<T: Send + 'static>(
+        linker: &mut wasmtime::Linker<T>,
+        access: fn(&mut T) -> Access<'_, Self>,
+    ) -> wasmtime::Result<()> {
+        preview1_calls::link(linker, access)
     }
 
     fn grant(context: &GrantContext<'_>, previous: Option<&FilesGrant>) -> Result<FilesGrant, Error> {
@@ -118,12 +109,13 @@ impl Capability for Files {
         let (settings, at_load) = (instance.settings.clone(), grant.dirs.clone());
         let private = grant.private.get().cloned().unwrap_or_default();
         let mut builder = Box::new(std::mem::replace(wasi, WasiCtxBuilder::new()));
-        let open = move || open_all(&settings.dir, &at_load, &private, &mut builder).map(|ids| (builder, ids));
-        let (builder, ids) =
+        let open = move || open_all(&settings.dir, &at_load, &private, &mut builder).map(|opened| (builder, opened));
+        let (builder, (ids, folders)) =
             Box::pin(instance.threads.run(open)).await?.map_err(|error| Failure::retry(format!("dir: {error:#}")))?;
         *wasi = *builder;
         let opened = OpenFolders { instance: instance.clone(), ids, stuck: grant.stuck.clone() };
-        Ok(Self { opened: Some(Arc::new(opened)), held_at_the_end: Vec::new() })
+        let paths = Some(Box::new(Paths::new(instance.clone(), folders)));
+        Ok(Self { opened: Some(Arc::new(opened)), paths, held_at_the_end: Vec::new() })
     }
 
     /// Whether a granted path now names another folder than the one that the instance has.
@@ -150,6 +142,23 @@ impl Capability for Files {
 }
 
 impl Files {
+    fn place(&self, folder: u32, path: &str) -> Option<Place> {
+        self.paths.as_ref()?.place(folder, path)
+    }
+
+    fn name(&mut self, handle: u32, place: Option<Place>) {
+        if let Some(paths) = &mut self.paths {
+            paths.name(handle, place);
+        }
+    }
+
+    async fn run<T>(&self, place: Option<&Place>, purpose: FileUse, call: impl Future<Output = T>) -> T {
+        match self.paths.as_ref().zip(place) {
+            Some((paths, place)) => paths.run(place, purpose, call).await,
+            None => call.await,
+        }
+    }
+
     fn note_skipped_name(&self) {
         let message = "a granted folder has a name that is not UTF-8, which the plugin cannot see; rename it";
         self.opened.iter().for_each(|opened| opened.instance.complain(message.into(), EventKind::warning));
@@ -206,8 +215,8 @@ fn open_all(
     at_load: &[DirGrant],
     private: &[PathBuf],
     wasi: &mut WasiCtxBuilder,
-) -> anyhow::Result<Vec<FolderId>> {
-    let mut ids = Vec::new();
+) -> anyhow::Result<(Vec<FolderId>, Vec<File>)> {
+    let (mut ids, mut folders) = (Vec::new(), Vec::new());
     for (dir, before) in dirs.iter().zip(at_load) {
         let cannot_open = || format!("cannot open the folder {}", dir.host.display());
         let folder = rustix::fs::open(&dir.host, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
@@ -221,8 +230,9 @@ fn open_all(
         let permissions = if dir.writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
         wasi.preopened_dir(handle, &dir.guest, permissions).map_err(anyhow::Error::from).with_context(cannot_open)?;
         ids.push(identify(folder.metadata()?));
+        folders.push(folder);
     }
-    Ok(ids)
+    Ok((ids, folders))
 }
 
 /// Checks a path that led to `before` at the load, and leads to `now`.

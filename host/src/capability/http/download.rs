@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +11,18 @@ use parking_lot::Mutex;
 use tokio::time::Sleep;
 use wasmtime_wasi_http::Error;
 
-type Source = Mutex<Option<reqwest::Body>>;
+use super::noted::NotedRequest;
+
+const UNREAD_FRAMES: usize = 4;
+
+type Source = Mutex<Option<OpenBody>>;
+
+struct OpenBody {
+    body: reqwest::Body,
+    /// Until the body has ended.
+    noted: Option<NotedRequest>,
+    is_awaited: bool,
+}
 
 /// The bodies that one iteration has opened.
 #[derive(Clone, Default)]
@@ -24,8 +35,9 @@ pub struct Download {
 }
 
 impl Downloads {
-    pub fn open(&self, body: reqwest::Body, between_bytes: Option<Duration>) -> Download {
-        let (source, mut all) = (Arc::new(Mutex::new(Some(body))), self.0.lock());
+    pub fn open(&self, body: reqwest::Body, noted: Option<NotedRequest>, between_bytes: Option<Duration>) -> Download {
+        let (source, mut all) =
+            (Arc::new(Mutex::new(Some(OpenBody { body, noted, is_awaited: false }))), self.0.lock());
         all.retain(|source| source.strong_count() > 0);
         all.push(Arc::downgrade(&source));
         Download { source, between_bytes, silence: None }
@@ -36,12 +48,43 @@ impl Downloads {
     }
 }
 
+impl OpenBody {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<reqwest::Result<Frame<Bytes>>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        self.is_awaited = polled.is_pending();
+        self.noted.iter().for_each(|noted| noted.polled(&polled));
+        if matches!(polled, Poll::Ready(None | Some(Err(_)))) {
+            self.noted = None;
+        }
+        polled
+    }
+}
+
+/// A plugin that fails at a status seldom reads on, and the body often says why. So what has come of it is noted too.
+impl Drop for OpenBody {
+    fn drop(&mut self) {
+        let Some(noted) = self.noted.take().filter(|_| !self.is_awaited) else { return };
+        for _ in 0..UNREAD_FRAMES {
+            let polled = match self.body.is_end_stream() {
+                true => Poll::Ready(None),
+                false => Pin::new(&mut self.body).poll_frame(&mut Context::from_waker(Waker::noop())),
+            };
+            if polled.is_ready() {
+                noted.polled(&polled);
+            }
+            if !matches!(polled, Poll::Ready(Some(Ok(_)))) {
+                return;
+            }
+        }
+    }
+}
+
 impl Body for Download {
     type Data = Bytes;
     type Error = Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let polled = self.source.lock().as_mut().map(|body| Pin::new(body).poll_frame(cx));
+        let polled = self.source.lock().as_mut().map(|body| body.poll_frame(cx));
         match (polled, self.between_bytes) {
             (None, _) => Poll::Ready(Some(Err(Error::ConnectionTerminated))),
             (Some(Poll::Ready(frame)), _) => {

@@ -17,6 +17,12 @@ pub struct SendError {
 #[error("the name was not found")]
 pub struct NameNotFound;
 
+impl From<NameNotFound> for Error {
+    fn from(error: NameNotFound) -> Self {
+        Self::DnsError { rcode: Some(error.to_string()), info_code: None }
+    }
+}
+
 pub fn translate(error: hyper_util::client::legacy::Error) -> SendError {
     if let Some(tls) = cause::<rustls::Error>(&error) {
         let (code, advice) = match tls {
@@ -30,9 +36,7 @@ pub fn translate(error: hyper_util::client::legacy::Error) -> SendError {
         return SendError { code, advice: Some(advice) };
     }
     let code = match cause::<io::Error>(&error).map(io::Error::kind) {
-        _ if cause::<NameNotFound>(&error).is_some() => {
-            Error::DnsError { rcode: Some(NameNotFound.to_string()), info_code: None }
-        }
+        _ if cause::<NameNotFound>(&error).is_some() => NameNotFound.into(),
         Some(ErrorKind::TimedOut) => Error::ConnectionTimeout,
         Some(ErrorKind::ConnectionRefused) => Error::ConnectionRefused,
         Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Error::DestinationIpUnroutable,

@@ -4,7 +4,10 @@ mod backend;
 mod connector;
 mod download;
 mod error;
+mod faults;
 mod head;
+mod noted;
+mod scripted;
 mod upload;
 
 use std::sync::Arc;
@@ -18,6 +21,8 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpC
 use self::backend::{HttpBackend, LiveHttp};
 use self::download::Downloads;
 use self::error::SendError;
+use self::noted::NotedRequest;
+use self::scripted::ScriptedHttp;
 use super::scope::Scope;
 use super::unit::{Access, Capability, Effects, GrantContext, InstanceContext};
 use crate::config::LoopSettings;
@@ -27,6 +32,7 @@ use crate::policy::blame::Evidence;
 
 /// What the host buffers of each request's body. An instance can have hundreds open.
 const UPLOAD_CHUNK_BYTES: usize = 64 << 10;
+const SCRIPTED_UPLOAD_CHUNKS: usize = 1024;
 
 type Response = http::Response<WasiBody>;
 type BackgroundWork = Box<dyn Future<Output = Result<(), Error>> + Send>;
@@ -56,6 +62,9 @@ impl Capability for Http {
     }
 
     fn grant(context: &GrantContext<'_>, _: Option<&Self::Grant>) -> Result<Self::Grant, crate::error::Error> {
+        if let Some(script) = context.script {
+            return Ok(Arc::new(ScriptedHttp(script.clone())));
+        }
         if !context.settings.allow_http.is_empty() {
             // They are read from files at their first use, which must not be on a lane.
             crate::tls::system_roots();
@@ -98,15 +107,19 @@ impl Http {
 }
 
 impl Sender {
-    /// Also gives the request the headers that the host has for that origin.
-    fn allowed_origin(&self, head: &mut http::request::Parts) -> Result<Url, Error> {
+    /// Also gives the request the headers that the host has for that origin, once a recording has noted it without.
+    fn admit(&self, head: &mut http::request::Parts) -> Result<(Url, Option<NotedRequest>), Error> {
+        let InstanceContext { settings, inputs, .. } = &*self.instance;
+        inputs.call();
         let url = head::prepare(head).ok_or(Error::HttpRequestUriInvalid)?;
-        if !self.instance.settings.allow_http.iter().any(|origin| origin.allows(&url)) {
+        let is_open = inputs.script().is_some_and(|script| !script.scenario.settings.contains_key("allow-http"));
+        if !is_open && !settings.allow_http.iter().any(|origin| origin.allows(&url)) {
             let origin = url.origin().ascii_serialization();
             self.instance.deny(format!("denied a request to {origin}; allow it with --allow-http {origin}"));
             return Err(Error::HttpRequestDenied);
         }
-        for header in self.instance.settings.http_headers.for_url(&url) {
+        let noted = inputs.recorder().and_then(|recorder| NotedRequest::open(recorder, head));
+        for header in settings.http_headers.for_url(&url) {
             let (name, value) = header.map_err(|problem| {
                 self.instance.complain(format!("http-headers: {problem}"), EventKind::warning);
                 Error::ConfigurationError
@@ -115,9 +128,12 @@ impl Sender {
                 self.instance.deny("denied a TRACE request, whose answer would show what http-headers sets".into());
                 return Err(Error::HttpRequestDenied);
             }
+            if let Some(recorder) = inputs.recorder() {
+                recorder.notes().secrets.insert(value.as_bytes().into());
+            }
             head.headers.insert(name, value);
         }
-        Ok(url)
+        Ok((url, noted))
     }
 }
 
@@ -130,6 +146,11 @@ impl WasiHttpHooks for Sender {
         UPLOAD_CHUNK_BYTES
     }
 
+    /// A scenario takes a body as fast as it is written, as the recorded server may have.
+    fn p2_outgoing_body_buffer_chunks(&mut self) -> usize {
+        if self.instance.inputs.script().is_some() { SCRIPTED_UPLOAD_CHUNKS } else { 1 }
+    }
+
     fn send_request(
         &mut self,
         request: http::Request<WasiBody>,
@@ -137,7 +158,7 @@ impl WasiHttpHooks for Sender {
         _: BackgroundWork,
     ) -> Box<dyn Future<Output = Result<(Response, BackgroundWork), Error>> + Send> {
         let (mut head, body) = request.into_parts();
-        let origin = self.allowed_origin(&mut head);
+        let admitted = self.admit(&mut head);
         let (scope, downloads) = self.open.get_or_insert_default().clone();
         let outgoing = OutgoingRequest {
             instance: self.instance.clone(),
@@ -146,7 +167,7 @@ impl WasiHttpHooks for Sender {
             downloads,
             options: options.unwrap_or_default(),
         };
-        let response = scope.bound(outgoing.run(origin, head, body));
+        let response = scope.bound(outgoing.run(admitted, head, body));
         Box::new(async move {
             Ok((response.await.ok_or(Error::ConnectionTerminated)??, Box::new(async { Ok(()) }) as BackgroundWork))
         })
@@ -164,12 +185,13 @@ struct OutgoingRequest {
 impl OutgoingRequest {
     async fn run(
         self,
-        origin: Result<Url, Error>,
+        admitted: Result<(Url, Option<NotedRequest>), Error>,
         mut head: http::request::Parts,
         body: WasiBody,
     ) -> Result<Response, Error> {
         let (mut body, sent) = upload::Upload::new(body, self.scope.clone());
-        let origin = origin?.origin();
+        let (origin, noted) = admitted.map(|(url, noted)| (url.origin(), noted))?;
+        body.noted = noted.as_ref().map(|noted| noted.upload(&head.headers));
         let length = head.headers.get(http::header::CONTENT_LENGTH);
         let (states_length, promises_bytes) = (length.is_some(), length.is_some_and(|length| length != "0"));
         let body = if !promises_bytes && body.is_empty().await {
@@ -194,7 +216,7 @@ impl OutgoingRequest {
         };
         let response = tokio::select! {
             response = self.backend.send(request, self.options.connect_timeout) => response,
-            () = too_slow => return Err(Error::ConnectionReadTimeout),
+            () = too_slow => Err(SendError { code: Error::ConnectionReadTimeout, advice: None }),
         };
         let response = response.map_err(|SendError { code, advice }| {
             if let Some(advice) = advice {
@@ -202,7 +224,8 @@ impl OutgoingRequest {
                 self.instance.complain(message, EventKind::warning);
             }
             code
-        })?;
-        Ok(response.map(|body| self.downloads.open(body, self.options.between_bytes_timeout).boxed_unsync()))
+        });
+        noted.iter().for_each(|noted| noted.answered(&response));
+        Ok(response?.map(|body| self.downloads.open(body, noted, self.options.between_bytes_timeout).boxed_unsync()))
     }
 }

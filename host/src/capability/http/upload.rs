@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use wasmtime_wasi_http::{Error, WasiBody};
 
+use super::noted::NotedUpload;
 use crate::capability::scope::Scope;
 
 pub struct Upload {
@@ -18,13 +19,14 @@ pub struct Upload {
     peeked: Option<Result<Frame<Bytes>, Error>>,
     scope: Scope,
     sent: Option<oneshot::Sender<()>>,
+    pub noted: Option<NotedUpload>,
 }
 
 impl Upload {
     /// The receiver completes when the client has finished with the body.
     pub fn new(body: WasiBody, scope: Scope) -> (Self, oneshot::Receiver<()>) {
         let (sent, receiver) = oneshot::channel();
-        (Self { rest: Mutex::new(Some(body)), peeked: None, scope, sent: Some(sent) }, receiver)
+        (Self { rest: Mutex::new(Some(body)), peeked: None, scope, sent: Some(sent), noted: None }, receiver)
     }
 
     /// Clients such as wstd open a body for every request, and only then finish it with nothing in it.
@@ -44,6 +46,11 @@ impl Body for Upload {
         }
         let Some(rest) = self.rest.get_mut() else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(rest).poll_frame(cx));
+        self.noted = self.noted.take().and_then(|noted| match &frame {
+            Some(Ok(frame)) => noted.add(frame.data_ref().map(|data| &data[..])),
+            Some(Err(_)) => None,
+            None => noted.add(None),
+        });
         if frame.is_none() {
             *self.rest.get_mut() = None;
             self.sent = None;

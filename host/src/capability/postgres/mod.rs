@@ -3,6 +3,8 @@
 mod backend;
 pub mod decode;
 mod encode;
+mod noted;
+mod scripted;
 mod statements;
 mod timestamp;
 
@@ -12,11 +14,13 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use wasmtime::Result;
 use wasmtime::component::{Linker, Resource};
-use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::p2::{DynPollable, Pollable};
+use wasmtime_wasi::{WasiCtxBuilder, WasiView};
 use wasmtime_wasi_http::WasiHttpView;
 
 use self::backend::Database;
+use self::noted::NotedQuery;
+use self::scripted::ScriptedDatabase;
 pub use self::statements::Transaction;
 use self::statements::{Job, Statements, TransactionEnd};
 use super::bindings::wasm_iterate::postgres::client::{self as wit, Host, HostPending, HostTransaction, Value};
@@ -25,6 +29,7 @@ use crate::config::{LoopSettings, Size};
 use crate::outcome::Failure;
 use crate::policy::blame::{Evidence, Incident};
 use crate::postgres::{self, Allowance, Error, Pool, Reply, Statement, Target};
+use crate::scenario::{PollableKind, Ungranted};
 
 /// So that lanes which each hold a transaction can still run a statement beside it.
 const SPARE_CONNECTIONS: u32 = 10;
@@ -62,6 +67,9 @@ impl Capability for Postgres {
     }
 
     fn grant(context: &GrantContext<'_>, _: Option<&Self::Grant>) -> Result<Self::Grant, crate::error::Error> {
+        if let Some(script) = context.script {
+            return Ok((!script.denies(Ungranted::Postgres)).then(|| Arc::new(ScriptedDatabase(script.clone())) as _));
+        }
         let GrantContext { settings, trust, threads, .. } = *context;
         let Some(url) = &settings.postgres else { return Ok(None) };
         let refuse = |problem| crate::error::Error::setting("postgres", problem);
@@ -158,15 +166,16 @@ impl HostTransaction for Access<'_, Postgres> {
 
 impl HostPending for Access<'_, Postgres> {
     fn subscribe(&mut self, this: Resource<Pending>) -> Result<Resource<DynPollable>> {
-        wasmtime_wasi::p2::subscribe(self.table(), this)
+        let pollable = wasmtime_wasi::p2::subscribe(self.table(), this)?;
+        Ok(self.capability.instance.inputs.name_pollable(pollable, PollableKind::Query))
     }
 
     async fn column_types(&mut self, this: Resource<Pending>) -> Result<Vec<String>> {
-        Ok(self.table().get_mut(&this)?.answer().await.as_ref().map(decode::type_names).unwrap_or_default())
+        Ok(self.answer(&this).await?.as_ref().map(decode::type_names).unwrap_or_default())
     }
 
     async fn wait(&mut self, this: Resource<Pending>) -> Result<Result<wit::Rows, wit::Error>> {
-        let answer = self.table().get_mut(&this)?.answer().await;
+        let answer = self.answer(&this).await?;
         let answer = std::mem::replace(answer, Err(wit::Error::Other("this outcome was already taken".into())));
         Ok(answer.and_then(|reply| Ok(decode::rows(reply)?)))
     }
@@ -180,6 +189,7 @@ impl Postgres {
     fn statements(&mut self) -> Option<(&Statements, &Arc<Allowance>)> {
         let Some((database, allowance)) = &self.granted else {
             self.instance.deny("denied a Postgres query; allow it with --postgres URL".into());
+            self.instance.note_denial(Ungranted::Postgres);
             return None;
         };
         let new = || Box::new(Statements::new(database.clone(), self.instance.clock.database().clone()));
@@ -188,12 +198,18 @@ impl Postgres {
 }
 
 impl Access<'_, Postgres> {
+    async fn answer(&mut self, pending: &Resource<Pending>) -> Result<&mut Result<Reply, wit::Error>> {
+        Ok(self.capability.instance.wait(self.wasi.ctx().table.get_mut(pending)?.answer()).await)
+    }
+
     fn start(
         &mut self,
         destination: Destination,
         statement: Statement,
         ends: Option<TransactionEnd>,
     ) -> Result<Resource<Pending>> {
+        let inputs = self.capability.instance.inputs.clone();
+        inputs.call();
         let Some((statements, allowance)) = self.capability.statements() else {
             return Ok(self.table().push(Pending::Ready(Err(wit::Error::Denied)))?);
         };
@@ -206,7 +222,9 @@ impl Access<'_, Postgres> {
             Err(error) => Pending::Ready(Err(error.into())),
             Ok(statement) => {
                 let (reply, answer) = oneshot::channel();
-                let job = Job { statement, ends, reply };
+                let recorder = inputs.recorder().filter(|_| !matches!(destination, Destination::Repeated(_)));
+                let noted = recorder.and_then(|recorder| NotedQuery::open(recorder, &statement));
+                let job = Job { statement, ends, reply, noted };
                 match destination {
                     Destination::Pool => statements.start(job),
                     Destination::Repeated(period) => statements.repeat(job, period),

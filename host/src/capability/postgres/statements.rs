@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use wasmtime::component::ResourceTableError;
 
 use super::backend::{Database, DatabaseConnection};
+use super::noted::NotedQuery;
 use crate::capability::limits::MAX_HANDLES;
 use crate::capability::scope::Scope;
 use crate::clock::Moment;
@@ -36,6 +37,7 @@ pub struct Job {
     pub statement: Statement,
     pub ends: Option<TransactionEnd>,
     pub reply: oneshot::Sender<Result<Reply, Error>>,
+    pub noted: Option<NotedQuery>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -173,6 +175,9 @@ impl Statements {
             () = job.reply.closed() => Attempt::DroppedByPlugin,
             reply = run => Attempt::Answered(reply),
         };
+        if let (Attempt::Answered(reply), Some(noted)) = (&attempt, &job.noted) {
+            noted.answered(reply);
+        }
         match &attempt {
             // Rolling back is how a plugin tidies up after an outage, and no sign that it is over.
             Attempt::Answered(Ok(reply)) if reply.tag != "ROLLBACK" => self.findings.lock().outage = None,

@@ -1,16 +1,15 @@
 //! Commands that need no grant.
 
 use std::hint::black_box;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
 use wasm_iterate_sdk::{Context, Failure, Next, log, metrics};
 
-use crate::{Step, say, split, unknown};
+use crate::{CALLS, Step, say, split, unknown};
 
-static CALLS: AtomicU64 = AtomicU64::new(0);
 static BUSY: AtomicBool = AtomicBool::new(false);
 
 pub fn obey(context: Context, verb: &str, operand: &str) -> Step {

@@ -6,15 +6,21 @@
 
 mod basics;
 mod database;
+mod mixed;
 mod network;
 mod queue;
 mod storage;
 mod values;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use wasm_iterate_sdk::{Context, Failure, Next, Result, handler};
 
 /// What a command came to: `None` goes on to the next.
 type Step = Result<Option<Next>>;
+
+static CALLS: AtomicU64 = AtomicU64::new(0);
 
 async fn run(context: Context) -> Result {
     for command in std::env::args().skip(1) {
@@ -39,6 +45,11 @@ async fn obey(context: Context, command: &str) -> Step {
             Ok(None)
         }
         _ if verb == "try" => inner().await.or_else(|failure| say(format!("error: {failure}"))),
+        _ if verb == "third-call" && CALLS.fetch_add(1, Relaxed) == 2 => inner().await,
+        _ if verb == "third-call" => Ok(None),
+        _ if verb == "race" => mixed::race(context, operand).await,
+        _ if verb == "charge" => mixed::charge(operand).await,
+        _ if verb == "log-in" => mixed::log_in(operand).await,
         _ => match verb.split_once('.') {
             Some(("state", verb)) => storage::state(verb, operand),
             Some(("file", verb)) => storage::file(verb, operand),

@@ -33,6 +33,13 @@ pub fn file(verb: &str, operand: &str) -> Step {
     match verb {
         "read" => return say(fs::read_to_string(path)?),
         "write" => fs::write(path, rest)?,
+        "move" => fs::rename(path, rest)?,
+        "list" => {
+            for entry in fs::read_dir(path)? {
+                let (entry, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+                println!("{entry:?} {:?}", metadata.is_file().then(|| (metadata.len(), metadata.modified().ok())));
+            }
+        }
         "leak" => std::mem::forget(fs::File::open(path)?),
         // Lets a test decide when an iteration goes on.
         "await" => {
