@@ -11,16 +11,18 @@ mod languages;
 mod lateness;
 mod measure;
 mod queue;
+mod recording;
 mod scale;
 mod throttling;
 
-const SECTIONS: [(&str, fn()); 9] = [
+const SECTIONS: [(&str, fn()); 10] = [
     ("iteration", iteration::overhead),
     ("compute", iteration::compute),
     ("lateness", lateness::run),
     ("scale", scale::run),
     ("languages", languages::run),
     ("io", io::run),
+    ("recording", recording::run),
     ("queue", queue::run),
     ("fleet", fleet::run),
     ("throttling", throttling::run),

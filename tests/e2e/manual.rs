@@ -49,7 +49,7 @@ fn every_toml_example_passes_check() {
     let in_manifest = in_manifest
         .replace("/run/secrets/wasm-iterate/", "")
         .replace("oci://registry.example.com/loops/sql-job:stable", "sql-job.wasm");
-    let examples = blocks("toml");
+    let examples: Vec<_> = blocks("toml").into_iter().filter(|block| !block.contains("[expect]")).collect();
     assert!(examples.len() >= 2);
     for example in examples.into_iter().chain([in_manifest]) {
         let scene = scene();
@@ -66,6 +66,14 @@ fn every_toml_example_passes_check() {
             .env("HEARTBEAT_URL", "http://localhost")
             .exits(0);
     }
+}
+
+#[test]
+fn every_scenario_example_passes() {
+    let scene = scene();
+    let examples = blocks("toml").into_iter().filter(|block| block.contains("[expect]"));
+    examples.enumerate().for_each(|(index, example)| scene.write(&format!("scenarios/{index}.toml"), example));
+    scene.command(&format!("test {} --kill-everywhere", guest("api-poller").display())).exits(0);
 }
 
 /// Other tests run each command for real. This keeps the manual's spelling of them right.

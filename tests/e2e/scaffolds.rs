@@ -29,6 +29,7 @@ fn scaffold_works(language: &str, test: &str, source: &str, mistake: (&str, &str
     let plugin = std::fs::read_to_string(project.with_file_name(format!("{language}.path"))).unwrap();
     let log = slowly(scene.run(plugin.strip_suffix('\n').unwrap(), "--max-iterations 2"), 0);
     assert_eq!(log.output(), ["hello from run 1", "hello from run 2"]);
+    slowly(inside(&scene, &project, &format!("$HOST test --kill-everywhere {plugin}")), 0).mentions("1 passed");
 
     edit(&source, mistake.0, mistake.1);
     slowly(inside(&scene, &project, "$HOST build"), 1).mentions(error);

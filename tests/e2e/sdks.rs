@@ -3,6 +3,7 @@
 use harness::{Authority, Invocation, Log, Postgres, Scene, Web};
 
 use crate::projects::{javascript, python, slowly};
+use crate::recording::{replay, replays_alike};
 use crate::support::{Api, scene};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +64,7 @@ in_both! {
     values_and_transactions_are_native,
     a_job_runs_10000_times_in_level_memory,
     a_consumer_is_one_function_of_one_job,
+    recordings_replay,
 }
 
 fn failures(log: &Log) -> Vec<&str> {
@@ -74,6 +76,24 @@ fn https() -> (Authority, Web, String) {
     let web = Web::start_tls(&authority);
     let flags = format!("--allow-http {0} --env URL={0} --ca-file {1}", web.url, authority.ca_file().display());
     (authority, web, flags)
+}
+
+/// The cases assert what they are answered, and `min-iteration-time` fails each at its end.
+fn recordings_replay(language: Language) {
+    let (scene, postgres, (_authority, web, flags)) = (scene(), Postgres::start(), https());
+    let flags = format!("{flags} --env OTHER_URL={} --postgres {} --record kept --watchdog 0", web.url, postgres.url());
+    let request = if language == Python { "web.with_httpx" } else { "web.unread" };
+    let cases =
+        ["outcomes.stores", "database.values", "database.transactions", "database.overlap", "web.overlap", request];
+    let log = slowly(language.cases(&scene, &format!("{flags} --min-iteration-time 19m"), &cases), 1);
+    assert_eq!(log.outcomes(), ["too-fast"; 6], "{:#?}", failures(&log));
+    let warm = slowly(language.cases(&scene, &flags, &["outcomes.nothing", "web.overlap", "web.races"]), 1);
+    drop((web, postgres));
+    for failure in log.all("iteration-failure") {
+        let replayed = replay(&scene, failure, "", 1);
+        assert_eq!(replayed.outcomes(), ["too-fast"], "{}", replayed.text);
+    }
+    replays_alike(&scene, &warm, warm.failure());
 }
 
 fn failures_name_the_users_line(language: Language) {

@@ -78,3 +78,14 @@ export async function job() {
     }
   });
 }
+
+export async function races() {
+  const racer = async (number) => {
+    await sleep(Math.random() * 3);
+    await text(URL, { method: "POST", body: crypto.randomUUID() });
+    await sql`select 1`;
+    console.log(number, Date.now(), Math.random());
+  };
+  await Promise.all([0, 1, 2, 3, 4].map(racer));
+  throw new RangeError(crypto.randomUUID());
+}

@@ -1,9 +1,12 @@
 import asyncio
 import gzip
 import os
+import secrets
 import socket
+import time
 import urllib.error
 import urllib.request
+import uuid
 from decimal import Decimal
 
 import httpx
@@ -11,7 +14,7 @@ import redis
 import requests
 import urllib3
 
-from wasm_iterate import db, state
+from wasm_iterate import async_db, db, state
 
 from . import raises
 
@@ -98,3 +101,15 @@ def job(context):
         for order in page:
             tx.execute("insert into orders values ($1, $2)", order["id"], Decimal(order["total"]))
             state.set_json("cursor", state.get_json("cursor", 0) + 1)
+
+
+async def races(context):
+    async def fetch(client, number):
+        await asyncio.sleep(secrets.randbelow(3) / 1000)
+        await client.post(URL, content=str(uuid.uuid4()))
+        await async_db.query("select 1")
+        print(number, time.time())
+
+    async with httpx.AsyncClient() as client:
+        await asyncio.gather(*(fetch(client, number) for number in range(5)))
+    raise ValueError(uuid.uuid4())
