@@ -71,6 +71,14 @@ impl RecordingFolder {
     }
 }
 
+pub fn is_recording_of(loop_name: &str, file: &str) -> bool {
+    Stored::parse(file, 0).is_some_and(|stored| stored.groups[0] == in_file_name(loop_name))
+}
+
+fn in_file_name(loop_name: &str) -> String {
+    loop_name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-")
+}
+
 fn write(folder: &Path, failed: FailedIteration) -> anyhow::Result<PathBuf> {
     let name = file_name(&failed.settings.name, failed.started_at, &failed.failure);
     let text = failed.into_text()?;
@@ -92,14 +100,13 @@ fn write(folder: &Path, failed: FailedIteration) -> anyhow::Result<PathBuf> {
 }
 
 fn file_name(loop_name: &str, started: jiff::Timestamp, failure: &Failure) -> String {
-    let safe = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
     // Ids and counts differ between failures of one kind.
     let words: Vec<_> =
         failure.message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect();
     let hash = |words: &[&str], place: &str| hex::encode(&sha256(&[words.join(" ").as_bytes(), place.as_bytes()])[..2]);
     format!(
         "{}.{}.{}.{}.{}.{:06x}.toml",
-        loop_name.chars().map(safe).collect::<String>(),
+        in_file_name(loop_name),
         started.strftime("%Y%m%dT%H%M%S%6fZ"),
         failure.reason,
         hash(&words[..words.len().min(1)], ""),

@@ -25,8 +25,6 @@ pub struct Recorder {
     /// Lets an iteration that took nothing in end without the lock.
     is_used: AtomicBool,
     notes: Mutex<Notes>,
-    /// The variables as the instance was given them.
-    pub env: Mutex<Vec<(String, Arc<str>)>>,
 }
 
 #[derive(Default)]
@@ -103,9 +101,14 @@ impl Recorder {
 
     /// Whether nothing more can be, or need be, noted of a path.
     pub fn knows_file(&self, path: &Path, need: FileNeed) -> bool {
-        let need = if matches!(need, FileNeed::Overwriting | FileNeed::Moving) { FileNeed::Contents } else { need };
         let notes = self.notes.lock();
-        notes.is_cut || (notes.scenario.files.answer(path, need) && !notes.scenario.files.has_link_on(path))
+        let files = &notes.scenario.files;
+        let is_known = match need {
+            FileNeed::Moving if files.0.get(path).is_some_and(|entry| entry.folder) => false,
+            FileNeed::Moving | FileNeed::Overwriting => files.answer(path, FileNeed::Contents),
+            _ => files.answer(path, need),
+        };
+        notes.is_cut || (is_known && !files.has_link_on(path))
     }
 
     pub fn random(&self, bytes: &[u8]) {

@@ -6,7 +6,7 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderValue;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 
-use super::credentials::{self, is_credential};
+use super::credentials;
 use super::placeholders::{DISTINCT_LENGTH, Placeholders};
 use super::recorder::MAX_BYTES;
 use crate::scenario::{Cell, Data, Headers, HttpAnswer, Scenario};
@@ -71,7 +71,7 @@ fn redact_request(call: &mut HttpAnswer, hide: &Placeholders) {
         [&mut call.sent_headers, &mut call.headers, &mut call.trailers].into_iter().flat_map(|all| all.0.iter_mut())
     {
         let mut bytes = hide.in_bytes(value.as_bytes());
-        if let Some(text) = str::from_utf8(&bytes).ok().filter(|_| is_credential(name.as_str())) {
+        if let Ok(text) = str::from_utf8(&bytes) {
             let found = credentials::in_header(name.as_str(), text);
             let short = found.iter().filter(|part| (1..DISTINCT_LENGTH).contains(&part.len()));
             bytes = short.fold(text.to_owned(), |text, part| mask_last(&text, part)).into_bytes();

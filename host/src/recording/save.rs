@@ -7,12 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use toml::{Table, Value};
 
-use super::credentials::{self, is_credential};
+use super::credentials::in_secret;
 use super::placeholders::Placeholders;
 use super::recorder::Notes;
 use super::redact::{credentials_in, redact};
+use super::secrets::{grants, placeholders_for};
 use crate::clock::Moment;
-use crate::config::{LoopSettings, Scalar};
+use crate::config::LoopSettings;
 use crate::outcome::{Failure, Reason};
 use crate::scenario::{FORMAT_VERSION, Fault, FaultKind, FirstContext, Recorded, Span, Time};
 
@@ -38,7 +39,8 @@ pub struct FailedIteration {
 
 impl FailedIteration {
     pub(super) fn into_text(mut self) -> anyhow::Result<String> {
-        let hide = Placeholders::new(self.secrets())?;
+        let sent = self.notes.secrets.iter().flat_map(|value| in_secret(&String::from_utf8_lossy(value)));
+        let hide = placeholders_for(&self.settings, &self.env, sent.chain(credentials_in(&self.notes.scenario)))?;
         let settings = self.settings_table(&hide);
         self.notes.count_steps_from(self.started);
         let Self { notes, failure, .. } = self;
@@ -75,41 +77,6 @@ impl FailedIteration {
         Ok(format!("{PREAMBLE}{}", scenario.to_text()?))
     }
 
-    fn secrets(&self) -> Vec<String> {
-        let settings = &self.settings;
-        let in_variable = |(name, value): &(String, Arc<str>)| {
-            let is_secret = is_credential(name) || settings.env.get(name).is_some_and(|secret| secret.is_referenced());
-            if is_secret { credentials::in_secret(value) } else { credentials::in_text(value) }
-        };
-        let sent = self.notes.secrets.iter().map(|value| String::from_utf8_lossy(value).into());
-        let headers = settings.http_headers.secrets().map(|secret| secret.reveal()).chain(sent);
-        let texts =
-            settings.postgres.iter().map(|url| url.reveal()).chain(settings.args.iter().map(|arg| arg.as_str().into()));
-        let after_flags =
-            settings.args.array_windows().filter(|[flag, _]| flag.starts_with("--") && is_credential(flag));
-
-        // The recording must name these for a replay to reach them, and they are no secret of the loop's.
-        let grants = self.grants().map(|(_, grants)| grants.join(" ")).join(" ");
-        (self.env.iter().flat_map(in_variable))
-            .chain(headers.flat_map(|value: Arc<str>| credentials::in_secret(&value)))
-            .chain(texts.flat_map(|text| credentials::in_text(&text)))
-            .chain(after_flags.flat_map(|[_, value]| credentials::in_secret(value)))
-            .chain(credentials_in(&self.notes.scenario))
-            .filter(|secret| !grants.contains(secret.as_str()))
-            .collect()
-    }
-
-    fn grants(&self) -> [(&'static str, Vec<String>); 3] {
-        let settings = &self.settings;
-        let dirs = settings.dir.iter().map(|dir| format!("{}{}", dir.guest, if dir.writable { "::rw" } else { "" }));
-        [
-            ("dir", dirs.collect()),
-            ("allow-http", settings.allow_http.iter().map(Scalar::show).collect()),
-            // It holds what the plugin sent and received, which is in the clear.
-            ("allow-tcp", settings.allow_tcp.iter().chain(&settings.allow_tls).map(Scalar::show).collect()),
-        ]
-    }
-
     /// The settings that bear on one iteration.
     fn settings_table(&self, hide: &Placeholders) -> Table {
         let (settings, defaults) = (&*self.settings, LoopSettings::default());
@@ -126,7 +93,7 @@ impl FailedIteration {
             [("name", settings.name.as_str().into()), ("args", args.into()), ("env", env.into())];
         let memory = (settings.max_memory != defaults.max_memory)
             .then(|| ("max-memory", settings.max_memory.0.to_string().into()));
-        let grants = self.grants().map(|(key, grants)| (key, grants.into()));
+        let grants = grants(settings).map(|(key, grants)| (key, grants.into()));
         own.into_iter().chain(limits).chain(memory).chain(grants).map(|(key, value)| (key.to_owned(), value)).collect()
     }
 }

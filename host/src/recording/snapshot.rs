@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::recorder::Recorder;
-use crate::scenario::{Data, FileEntry, FileNeed, Time, guest_path};
+use crate::scenario::{Data, FileEntry, FileNeed, LATEST_SECOND, Time, guest_path};
 
 /// As Linux allows.
 const MAX_LINKS: usize = 40;
@@ -25,6 +25,7 @@ struct GrantedFolder<'a> {
 pub fn snapshot(recorder: &Recorder, handle: &File, guest_name: &Path, path: &Path, need: FileNeed) {
     let folder = GrantedFolder { recorder, handle, guest_name };
     let _the_plugin_meets_it_too = folder.follow(path).map(|(path, entry)| match need {
+        FileNeed::Moving if entry.folder => folder.note_tree(path),
         FileNeed::Contents | FileNeed::Moving if entry.size.is_some() && entry.text.is_none() => {
             folder.note_contents(&path)
         }
@@ -33,7 +34,7 @@ pub fn snapshot(recorder: &Recorder, handle: &File, guest_name: &Path, path: &Pa
             recorder.notes().scenario.files.0.entry(key).and_modify(|entry| _ = entry.text.get_or_insert_default());
             Ok(())
         }
-        FileNeed::Listing if entry.folder && !entry.listed => folder.note_listing(&path),
+        FileNeed::Listing if entry.folder && !entry.listed => folder.note_listing(&path).map(drop),
         _ => Ok(()),
     });
 }
@@ -104,16 +105,33 @@ impl GrantedFolder<'_> {
         Ok(())
     }
 
-    fn note_listing(&self, path: &Path) -> io::Result<()> {
+    /// A replay moves the folder too, and must then find in it whatever the iteration went on to read.
+    fn note_tree(&self, root: PathBuf) -> io::Result<()> {
+        let mut paths = vec![root];
+        while let Some(path) = paths.pop().filter(|_| !self.recorder.notes().is_cut) {
+            match self.note_entry(&path) {
+                Some(FileEntry { folder: true, .. }) => paths.extend(self.note_listing(&path)?),
+                Some(FileEntry { size: Some(_), text: None, .. }) => self.note_contents(&path)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives what the folder holds.
+    fn note_listing(&self, path: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut held = Vec::new();
         let folder = self.open(path, OFlags::PATH | OFlags::DIRECTORY)?;
         for entry in std::fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()))? {
-            if self.note_entry(&path.join(entry?.file_name())).is_none() && self.recorder.notes().is_cut {
-                return Ok(());
+            let inside = path.join(entry?.file_name());
+            if self.note_entry(&inside).is_none() && self.recorder.notes().is_cut {
+                return Ok(held);
             }
+            held.push(inside);
         }
         let key = guest_path(self.guest_name, path);
         self.recorder.notes().scenario.files.0.entry(key).and_modify(|entry| entry.listed = true);
-        Ok(())
+        Ok(held)
     }
 
     /// Follows no link, so that it cannot leave the folder whatever is swapped meanwhile.
@@ -126,9 +144,9 @@ impl GrantedFolder<'_> {
 
 /// `None` for a pipe, a socket or a device.
 fn describe(file: &File, metadata: &Metadata) -> Option<FileEntry> {
-    let modified = metadata.modified().ok().filter(|time| *time >= std::time::UNIX_EPOCH);
-    let entry =
-        FileEntry { modified: modified.and_then(|time| time.try_into().ok()).map(Time), ..FileEntry::default() };
+    let modified = metadata.modified().ok().and_then(|time| jiff::Timestamp::try_from(time).ok());
+    let modified = modified.filter(|time| (0..LATEST_SECOND).contains(&time.as_second())).map(Time);
+    let entry = FileEntry { modified, ..FileEntry::default() };
     if metadata.is_symlink() {
         let target = rustix::fs::readlinkat(file, "", Vec::new()).ok()?.into_string().ok()?;
         Some(FileEntry { link: Some(target.into()), ..FileEntry::default() })
