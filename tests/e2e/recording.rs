@@ -217,9 +217,10 @@ fn files_are_as_they_were_found_and_the_real_ones_stay() {
         "try file.read /d/none",
         "file.write /d/b new",
         "file.read /d/b",
-        "file.move /d/sub/c /d/claimed",
+        "file.move /d/sub /d/moved",
+        "file.move /d/moved/c /d/claimed",
         "file.read /d/claimed",
-        "file.list /d/sub",
+        "file.list /d/moved",
         "retry no",
     ];
     let log = record(&scene, "--dir data::/d::rw", &script);
@@ -368,4 +369,23 @@ fn a_recording_in_format_1_replays() {
         log.output(),
         fs::read_to_string(file.with_file_name("output.txt")).unwrap().lines().collect::<Vec<_>>()
     );
+}
+
+#[test]
+fn referenced_settings_that_are_no_secrets_replay() {
+    let scene = scene();
+    scene.write("data/logs/old", "");
+    scene.shell("touch -d 2001-01-01 data/logs/old").exits(0);
+    let run =
+        scene.run(guest("prune-files"), "--record kept --max-iterations 1 --dir data::/data --env DIR --env MAX_AGE");
+    let log = run.env("DIR", "/data/logs").env("MAX_AGE", "365d").exits(1);
+    replays_alike(&scene, log.mentions("/data/logs/old"), log.failure());
+}
+
+#[test]
+fn readings_with_which_a_new_instance_sets_itself_up_do_not_use_up_the_recorded_ones() {
+    let scene = scene();
+    let script = ["set-up", "clock first", "clock second", "@2 retry no"];
+    let log = scene.puppet("--record kept --max-iterations 2 --wait-time 0", &script).exits(1);
+    replays_alike(&scene, &log, log.failure());
 }

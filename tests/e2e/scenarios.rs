@@ -134,7 +134,7 @@ fn a_scenarios_files_cannot_lead_out_of_its_folder() {
     let outside = scene();
     let through_link = format!("[files]\n'/d/a' = {{ link = {:?} }}\n'/d/a/planted' = 'x'", outside.path(""));
     test("", &[], &through_link, "", 2).mentions("cannot make /d/a");
-    test("", &[], "[files]\n'/d/../../planted' = 'x'", "", 2).mentions("is in none of the folders");
+    test("", &[], "[files]\n'/d/../../planted' = 'x'", "", 2).mentions("is in none of the granted folders");
     assert!(!outside.path("planted").exists());
 }
 
@@ -150,7 +150,7 @@ fn killing_everywhere_finds_a_double_charge() {
             status,
         )
     };
-    for key in ["none", "random"] {
+    for key in ["none", "random", "try-{i}"] {
         let log = charge(key, 1);
         log.mentions("killed after POST https://pay.test/charges in iteration 1:").omits("killed before POST");
         log.mentions("POST https://pay.test/charges was repeated: it happened 2 times in the place of 1");

@@ -12,7 +12,7 @@ use super::{FAILURE, NOTHING_RAN};
 use crate::config::{HostSettings, Source};
 use crate::event::{Emitter, EventKind, Level};
 use crate::observe::Style;
-use crate::outcome::{Outcome, Reason};
+use crate::outcome::Outcome;
 use crate::playback::{Mode, Played, Player, show_unanswered};
 use crate::plugin::Loader;
 use crate::plugin::compiler::Compiler;
@@ -90,10 +90,7 @@ pub(super) async fn player(plugin: &Path, cache_flags: &Given) -> anyhow::Result
 }
 
 fn is_as_recorded(outcome: Option<&Outcome>, recorded: &Recorded) -> bool {
-    // The host's own messages hold times, which a replay has only to the millisecond.
-    let holds_times =
-        matches!(recorded.reason, Reason::TooFast | Reason::Watchdog | Reason::Deadline | Reason::Unavailable);
-    matches!(outcome, Some(Err(failure)) if failure.reason == recorded.reason && (holds_times || failure.message == recorded.message))
+    matches!(outcome, Some(Err(failure)) if recorded.ended_as(failure))
 }
 
 fn why_it_differs(recorded: &Recorded, played: &Played) -> String {

@@ -98,7 +98,10 @@ async fn judge(player: &mut Player, file: &Arc<ScenarioFile>, kills: bool) -> an
     if !played.virtual_time.is_zero() {
         write!(verdict.summary, " in {} of virtual time", Rounded(played.virtual_time))?;
     }
-    let found = mismatches(&file.scenario.expect, &played);
+    if played.unused_answers > 0 {
+        write!(verdict.summary, "; {} not used", count(played.unused_answers, "answer"))?;
+    }
+    let found = mismatches(&file.scenario, &played);
     if !found.is_empty() {
         show(&mut verdict.details, &found, "")?;
         writeln!(verdict.details, "the end of the log:")?;

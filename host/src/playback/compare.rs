@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::Played;
 use super::database::Rows;
 use crate::scenario::pattern::{self, ANY};
-use crate::scenario::{Cell, Data, Expect, ExpectedOutcome, Outcomes, Span};
+use crate::scenario::{Cell, Data, Expect, ExpectedOutcome, Outcomes, Scenario, Span};
 use crate::script::{Unanswered, abridged};
 use crate::text::{Escaped, Exact};
 
@@ -22,7 +22,7 @@ pub struct Mismatch {
     pub lines: Vec<String>,
 }
 
-pub fn mismatches(expect: &Expect, played: &Played) -> Vec<Mismatch> {
+pub fn mismatches(Scenario { expect, fault, .. }: &Scenario, played: &Played) -> Vec<Mismatch> {
     if let Some(cut_short) = cut_short(played) {
         return vec![cut_short];
     }
@@ -34,7 +34,13 @@ pub fn mismatches(expect: &Expect, played: &Played) -> Vec<Mismatch> {
     // A statement that is expected without parameters may have any.
     let is_query =
         |wanted: &String, query: &String| is_text(wanted, query) || is_text(&format!("{wanted} with ({ANY})"), query);
+    let last_fault =
+        fault.iter().filter_map(|fault| fault.iteration).max().filter(|last| last.get() > starts.len() as u64);
     let course = [
+        last_fault.map(|last| Mismatch {
+            subject: format!("it ended before the fault of iteration {last}"),
+            lines: Vec::new(),
+        }),
         outcomes(expect.outcomes.as_ref(), played),
         expect.starts.as_ref().and_then(|wanted| diff("starts", &wanted_starts(wanted), &starts, PartialEq::eq)),
         expect.gave_up.and_then(|wanted| diff("gave-up", &[wanted], &[played.has_given_up], PartialEq::eq)),
@@ -83,7 +89,10 @@ fn outcomes(wanted: Option<&Outcomes>, played: &Played) -> Option<Mismatch> {
         Some(Outcomes::Counted(counts)) => {
             let mut found = BTreeMap::<_, u64>::new();
             for outcome in &actual {
-                let counted_as = counts.iter().map(|(wanted, _)| wanted).find(|wanted| wanted.matches(outcome));
+                let fitting = counts.iter().filter(|(wanted, _)| wanted.matches(outcome));
+                let is_full =
+                    |(wanted, count): &&(ExpectedOutcome, u64)| found.get(&wanted.to_string()).unwrap_or(&0) >= count;
+                let counted_as = fitting.min_by_key(is_full).map(|(wanted, _)| wanted);
                 *found.entry(counted_as.unwrap_or(outcome).to_string()).or_default() += 1;
             }
             let wanted =
@@ -93,6 +102,10 @@ fn outcomes(wanted: Option<&Outcomes>, played: &Played) -> Option<Mismatch> {
             };
             diff("outcomes", &lines(wanted.collect()), &lines(found), PartialEq::eq)
         }
+        None if actual.is_empty() => Some(Mismatch {
+            subject: "no iteration ran; if that is meant, expect outcomes = []".into(),
+            lines: Vec::new(),
+        }),
         None => {
             let (index, _) = played.iterations.iter().enumerate().find(|(_, (_, outcome))| outcome.is_err())?;
             diff(&format!("iteration {}", index + 1), &["success"], &actual[index..=index], |_, _| false)
@@ -106,9 +119,10 @@ fn requests(wanted: &[String], actual: &[(String, Data)]) -> Option<Mismatch> {
         actual.iter().map(|(request, body)| format!("{request} {body}").trim_end().to_owned()).collect();
     let fits = |wanted: &String, actual: &String| {
         let mut parts = actual.splitn(3, ' ');
-        wanted
-            .splitn(3, ' ')
-            .all(|wanted| pattern::matches(wanted.as_bytes(), parts.next().unwrap_or_default().as_bytes()))
+        pattern::matches(wanted.as_bytes(), actual.as_bytes())
+            || wanted
+                .splitn(3, ' ')
+                .all(|wanted| pattern::matches(wanted.as_bytes(), parts.next().unwrap_or_default().as_bytes()))
     };
     diff("requests", wanted, &actual, fits)
 }

@@ -12,8 +12,8 @@ use tempfile::TempDir;
 use crate::config::DirGrant;
 use crate::scenario::{FileEntry, ScenarioFile, guest_path};
 
-/// The most of a file that is held against what is expected.
-const COMPARED_BYTES: u64 = 16 << 20;
+/// The most of all the files that is held against what is expected.
+const COMPARED_BYTES: u64 = 64 << 20;
 
 type Step<'a> = &'a dyn Fn(&Path, &FileEntry) -> io::Result<()>;
 
@@ -35,7 +35,7 @@ impl Folders {
             fs::create_dir(&grant.host)?;
         }
         let entries = file.scenario.files.0.iter().filter(|(_, entry)| !entry.absent).map(|(path, entry)| {
-            let fix = "is in none of the folders that dir grants; mend the path, or grant its folder";
+            let fix = "is in none of the granted folders; start it with one, as in /data/a.txt";
             Ok((real_path(&grants, path).with_context(|| format!("files: {} {fix}", path.display()))?, path, entry))
         });
         let entries = entries.collect::<anyhow::Result<Vec<_>>>()?;
@@ -55,7 +55,7 @@ impl Folders {
 
     /// Each regular file, by the path that the plugin knows it by.
     pub fn contents(&self) -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
-        let mut files = BTreeMap::new();
+        let (mut files, mut left) = (BTreeMap::new(), COMPARED_BYTES);
         let mut folders: Vec<_> =
             self.grants.iter().map(|grant| (grant.host.clone(), PathBuf::from(&grant.guest))).collect();
         while let Some((real, known_as)) = folders.pop() {
@@ -65,7 +65,7 @@ impl Folders {
                 if kind.is_dir() {
                     folders.push((entry.path(), path));
                 } else if kind.is_file() {
-                    File::open(entry.path())?.take(COMPARED_BYTES).read_to_end(files.entry(path).or_default())?;
+                    left -= File::open(entry.path())?.take(left).read_to_end(files.entry(path).or_default())? as u64;
                 }
             }
         }

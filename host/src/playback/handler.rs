@@ -19,7 +19,7 @@ use crate::supervisor::{Handler, Iteration};
 const KILLED: &str = "killed by --kill-everywhere";
 /// A loop that makes this many iterations with no wait between them would never come to the end of a span.
 const MAX_AT_ONE_INSTANT: usize = 100_000;
-const MAX_IN_A_SPAN: usize = 5_000_000;
+const MAX_ITERATIONS: usize = 5_000_000;
 
 pub struct ScriptedPlugin {
     pub plugin: Plugin,
@@ -118,7 +118,7 @@ impl ScriptedPlugin {
         let has_only_failed = u64::from(iteration.consecutive_failures()) + 1 >= number;
         let earlier_failures = if has_only_failed { first.consecutive_failures } else { 0 };
         CallContext {
-            iteration: first.iteration.map_or(1, Into::into).saturating_add(number - 1),
+            iteration: first.iteration.map_or(1, Into::into).saturating_add(iteration.number() - 1),
             lane: first.lane.saturating_add(iteration.lane()),
             consecutive_failures: earlier_failures.saturating_add(iteration.consecutive_failures()),
         }
@@ -142,18 +142,18 @@ impl Tally {
         });
     }
 
-    /// Says why a scenario that runs for a span is given up.
-    pub async fn until_runaway(&self) -> String {
+    /// Says why a scenario is given up.
+    pub async fn until_runaway(&self, has_span: bool) -> String {
         loop {
             self.has_grown.notified().await;
             let all = self.iterations.lock();
             let start_of = |back: usize| all.iter().nth_back(back).map(|(start, _)| *start);
-            if start_of(MAX_AT_ONE_INSTANT).is_some_and(|start| start_of(0) == Some(start)) {
+            if has_span && start_of(MAX_AT_ONE_INSTANT).is_some_and(|start| start_of(0) == Some(start)) {
                 return format!(
                     "{MAX_AT_ONE_INSTANT} iterations ran with no wait; give iterations in the place of for, or an answer that ends the work"
                 );
-            } else if all.len() > MAX_IN_A_SPAN {
-                return format!("it has more than {MAX_IN_A_SPAN} iterations; shorten for, or lengthen wait-time");
+            } else if all.len() > MAX_ITERATIONS {
+                return format!("it has more than {MAX_ITERATIONS} iterations; make the scenario shorter");
             }
         }
     }

@@ -25,7 +25,7 @@ use crate::observe::Style;
 use crate::outcome::Outcome;
 use crate::plugin::{Code, Demand, Haste, Loader};
 use crate::scenario::ScenarioFile;
-use crate::script::{Account, Unanswered};
+use crate::script::{Account, Opening, Readings, Unanswered};
 
 /// One plugin, compiled once for any number of scenarios.
 pub struct Player {
@@ -44,6 +44,8 @@ pub enum Mode {
         level: Level,
         traces: bool,
     },
+    /// A replay that shows nothing.
+    Rehearsal,
     Test,
     /// A test in which the handler is killed once, and which then goes on until this many others have ended.
     Kill {
@@ -62,6 +64,8 @@ pub struct Played {
     /// The last lines of the log.
     pub log: Vec<String>,
     pub account: Account,
+    pub unused_answers: usize,
+    set_up_readings: Readings,
     pub state: BTreeMap<String, Vec<u8>>,
     pub files: BTreeMap<PathBuf, Vec<u8>>,
     /// By statement, or where the scenario expects none, by table.
@@ -69,6 +73,12 @@ pub struct Played {
     pub unanswered: Option<Unanswered>,
     /// Why it was stopped before its end.
     pub runaway: Option<String>,
+}
+
+impl Mode {
+    fn is_replay(self) -> bool {
+        matches!(self, Self::Replay { .. } | Self::Rehearsal)
+    }
 }
 
 impl Player {
@@ -83,18 +93,25 @@ impl Player {
 
     pub async fn play(&mut self, file: &Arc<ScenarioFile>, mode: Mode) -> anyhow::Result<Played> {
         let code = self.compile_for(file).await?;
+        let mut run = run::Run {
+            file: file.clone(),
+            code,
+            mode,
+            is_recorded_plugin: self.is_plugin_of(file),
+            set_up_readings: Readings::default(),
+            database: None,
+        };
+        let was_warm = file.scenario.recorded.as_ref().is_some_and(|recorded| recorded.earlier_iterations > 0);
+        if run.is_recorded_plugin && was_warm && Opening::of(&file.scenario.exact.steps.0).has_readings() {
+            let rehearsal = run::Run { mode: Mode::Rehearsal, ..run.clone() };
+            run.set_up_readings = tokio::task::spawn_blocking(|| rehearsal.on_virtual_time()).await??.set_up_readings;
+        }
         let database = match (&file.postgres_url, mode) {
             (None, _) => None,
             (Some(_), Mode::Replay { .. }) => bail!("a replay uses no server; run this file with `wasm-iterate test`"),
             (Some(url), _) => Some(ScratchDatabase::create(url, file).await?),
         };
-        let run = run::Run {
-            file: file.clone(),
-            code,
-            mode,
-            is_recorded_plugin: self.is_plugin_of(file),
-            database: database.as_ref().map(ScratchDatabase::for_script),
-        };
+        run.database = database.as_ref().map(ScratchDatabase::for_script);
         let play = async {
             if let Some(database) = &database {
                 database.set_up(file).await?;

@@ -20,7 +20,7 @@ use crate::lifecycle::Command;
 use crate::plugin::{Code, Plugin};
 use crate::policy::schedule::Schedule;
 use crate::scenario::{Fault, FaultKind, Outcomes, Scenario, ScenarioFile};
-use crate::script::{RealDatabase, Script, ScriptOptions};
+use crate::script::{Readings, RealDatabase, Script, ScriptOptions};
 use crate::supervisor::journal::NoJournal;
 use crate::supervisor::{Driver, HostContext, Running};
 use crate::text::Exact;
@@ -29,12 +29,14 @@ use crate::text::Exact;
 const DEFAULT_START: Timestamp = Timestamp::constant(1_893_456_000, 0);
 const LONGEST: Duration = Duration::from_hours(24 * 365 * 10);
 
+#[derive(Clone)]
 pub struct Run {
     pub file: Arc<ScenarioFile>,
     pub code: Arc<Code>,
     pub mode: Mode,
     /// The plugin is the one that the scenario is a recording of.
     pub is_recorded_plugin: bool,
+    pub set_up_readings: Readings,
     pub database: Option<RealDatabase>,
 }
 
@@ -48,18 +50,19 @@ impl Run {
         let runtime = Builder::new_current_thread().enable_all().start_paused(true).build()?;
         let played = runtime.block_on(self.play(&folders, start));
         runtime.shutdown_background();
-        let is_compared = !matches!(self.mode, Mode::Replay { .. });
+        let is_compared = !self.mode.is_replay();
         Ok(Played { files: if is_compared { folders.contents()? } else { Default::default() }, ..played? })
     }
 
     async fn play(&self, folders: &Folders, start: Timestamp) -> anyhow::Result<Played> {
         let (scenario, start) = (&self.file.scenario, Now { moment: Moment::now(), wall: start });
-        let transcript = Transcript::new(self.mode, WallClock::Virtual(start), &scenario.context);
+        let transcript = Transcript::new(self.mode, WallClock::Virtual(start), scenario.clone());
         let settings = self.settings(folders);
         let events = Emitter::default().with_sink(transcript.clone()).for_loop(&settings.name);
         let options = ScriptOptions {
             follows_steps: self.is_recorded_plugin,
-            is_replay: matches!(self.mode, Mode::Replay { .. }),
+            is_replay: self.mode.is_replay(),
+            set_up_readings: self.set_up_readings,
             kill_at: if let Mode::Kill { point, .. } = self.mode { Some(point) } else { None },
             trace: matches!(self.mode, Mode::Replay { traces: true, .. }).then(|| events.clone()),
             database: self.database.clone(),
@@ -76,7 +79,7 @@ impl Run {
             wall_clock: WallClock::Virtual(start),
             member_number: Box::new(move || seed),
         };
-        let (plugin, tally) = (Plugin::new(self.code.clone(), grants, Arc::default()), Arc::<Tally>::default());
+        let (plugin, tally) = (Plugin::new(self.code.clone(), grants, Arc::default(), None), Arc::<Tally>::default());
         let handler = ScriptedPlugin { plugin, script: script.clone(), tally: tally.clone() };
         let running = Running::of(&Driver::new(host.into(), events, handler, Box::new(NoJournal), Box::new(|_, _| {})));
         let (stopped, is_recording) = (running.clone(), scenario.recorded.is_some());
@@ -100,7 +103,7 @@ impl Run {
             () = script.until_unanswered() => None,
             _ = running.ended() => None,
             _ = end_of_span => None,
-            why = tally.until_runaway(), if span.is_some() => Some(why),
+            why = tally.until_runaway(span.is_some()) => Some(why),
             () = (start.moment + LONGEST).reached() => Some(format!("it had not ended after {}", Exact(LONGEST))),
         };
         let (output, log, has_given_up) = transcript.take();
@@ -110,6 +113,8 @@ impl Run {
             has_given_up,
             output,
             log,
+            unused_answers: script.unused_answers(),
+            set_up_readings: script.set_up_readings(),
             account: script.take_account(),
             state: script.state(),
             files: Default::default(),
@@ -129,7 +134,7 @@ impl Run {
             settings.schedule = Some(Schedule::for_one_run(settings.schedule.take(), time.0));
         }
         match self.mode {
-            Mode::Replay { .. } => settings.max_iterations(1).on_give_up(OnGiveUp::Exit),
+            Mode::Replay { .. } | Mode::Rehearsal => settings.max_iterations(1).on_give_up(OnGiveUp::Exit),
             Mode::Test => settings.max_iterations(iterations(scenario)),
             Mode::Kill { iterations, .. } => settings.max_iterations(iterations + 1),
         }

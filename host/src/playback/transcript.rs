@@ -11,7 +11,7 @@ use super::Mode;
 use crate::clock::WallClock;
 use crate::event::{Event, EventKind, Level, Sink};
 use crate::observe::Style;
-use crate::scenario::FirstContext;
+use crate::scenario::Scenario;
 
 const LOG_LINES: usize = 15;
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
@@ -19,7 +19,7 @@ const MAX_OUTPUT_BYTES: usize = 256 << 20;
 pub struct Transcript {
     mode: Mode,
     clock: WallClock,
-    first: FirstContext,
+    scenario: Arc<Scenario>,
     heard: Mutex<Heard>,
 }
 
@@ -32,8 +32,8 @@ struct Heard {
 }
 
 impl Transcript {
-    pub fn new(mode: Mode, clock: WallClock, first: &FirstContext) -> Arc<Self> {
-        Arc::new(Self { mode, clock, first: first.clone(), heard: Mutex::default() })
+    pub fn new(mode: Mode, clock: WallClock, scenario: Arc<Scenario>) -> Arc<Self> {
+        Arc::new(Self { mode, clock, scenario, heard: Mutex::default() })
     }
 
     /// The output, the end of the log, and whether the loop gave up.
@@ -48,9 +48,16 @@ impl Transcript {
 impl Sink for Transcript {
     fn record(&self, event: &Event) {
         let (time, mut event, mut heard) = (self.clock.now().wall, event.clone(), self.heard.lock());
-        event.lane = event.lane.map(|lane| lane.saturating_add(self.first.lane));
-        event.iteration =
-            event.iteration.map(|number| (number - 1).saturating_add(self.first.iteration.map_or(1, Into::into)));
+        event.lane = event.lane.map(|lane| lane.saturating_add(self.scenario.context.lane));
+        event.iteration = event
+            .iteration
+            .map(|number| (number - 1).saturating_add(self.scenario.context.iteration.map_or(1, Into::into)));
+        if let (EventKind::IterationFailure { failure, .. }, Some(recorded)) =
+            (&mut event.kind, &self.scenario.recorded)
+            && recorded.ended_as(failure)
+        {
+            failure.message.clone_from(&recorded.message);
+        }
         match (&event.kind, self.mode) {
             (kind, Mode::Replay { style, level, .. }) if kind.level() >= level => {
                 let mut line = Vec::new();

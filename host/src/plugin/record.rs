@@ -4,32 +4,31 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::code::Code;
-use crate::capability::Grants;
+use crate::capability::{Grants, InstanceContext};
 use crate::clock::{Moment, Now};
 use crate::event::EventKind;
 use crate::policy::blame::{Evidence, Incident};
-use crate::recording::{FailedIteration, Recorder};
+use crate::recording::FailedIteration;
 use crate::scenario::{FirstContext, Time};
 use crate::supervisor::Iteration;
 
 /// An iteration whose call has ended, and whose outcome is yet to be known.
 pub struct RecordedCall {
-    pub recorder: Arc<Recorder>,
+    pub instance: Arc<InstanceContext>,
     pub earlier_iterations: u64,
     pub ended: Moment,
 }
 
 impl RecordedCall {
     pub async fn keep_if_failed(self, code: &Code, grants: &Grants, iteration: &Iteration, evidence: &mut Evidence) {
-        let (Err(failure), Some(folder)) = (evidence.judge(), grants.recordings()) else {
-            return self.recorder.discard();
-        };
+        let Some((recorder, folder)) = self.instance.inputs.recorder().zip(grants.recordings()) else { return };
+        let Err(failure) = evidence.judge() else { return recorder.discard() };
         let (clock, now) = (&iteration.clock, Now::read());
         let outage =
             |incident: &Incident| if let Incident::Outage(outage) = incident { Some(outage.clone()) } else { None };
         let failed = FailedIteration {
-            notes: self.recorder.take(),
-            env: self.recorder.env.lock().clone(),
+            notes: recorder.take(),
+            env: self.instance.env.clone(),
             settings: grants.settings.clone(),
             plugin: code.origin.clone(),
             digest: code.digest.clone(),

@@ -48,7 +48,9 @@ struct TextOrEntry(FileEntry);
 impl<'de> Deserialize<'de> for TextOrEntry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let entry = match Value::deserialize(deserializer)? {
-            table @ Value::Table(_) => table.try_into().map_err(|error: toml::de::Error| error.message().to_owned()),
+            table @ Value::Table(_) if table.get("base64").is_none() => {
+                table.try_into().map_err(|error: toml::de::Error| error.message().to_owned())
+            }
             text => Data::try_from(text).map(|text| FileEntry { text: Some(text), ..FileEntry::default() }),
         };
         entry.map(Self).map_err(serde::de::Error::custom)

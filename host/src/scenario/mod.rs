@@ -21,8 +21,8 @@ pub use self::expect::{Expect, ExpectedOutcome, Outcomes};
 pub use self::files::{FileEntry, FileNeed, Files, guest_path};
 pub use self::read::ScenarioFile;
 pub use self::steps::{PollableKind, PollableName, PollableNames, Step, StepKind, Steps};
-pub use self::values::{Cell, Data, Hex, Span, Time, type_named};
-use crate::outcome::Reason;
+pub use self::values::{Cell, Data, Hex, LATEST_SECOND, Span, Time, type_named};
+use crate::outcome::{Failure, Reason};
 
 /// A file in a later format is refused.
 pub const FORMAT_VERSION: u32 = 1;
@@ -90,6 +90,21 @@ pub struct Recorded {
     pub absent_keys: BTreeSet<String>,
     /// Keys that it listed, and did not read. `None` if it made no listing.
     pub listed_keys: Option<BTreeSet<String>>,
+}
+
+impl Recorded {
+    /// The host's own messages hold how long a wait or an iteration took, which a replay has only roughly.
+    pub fn ended_as(&self, failure: &Failure) -> bool {
+        let without_times = |message: &str| {
+            let words: Vec<_> = message.split(' ').collect();
+            let kept = words.array_windows().filter(|[before, _]| !["waiting", "only"].contains(before));
+            words[..1].iter().chain(kept.map(|[_, word]| word)).copied().collect::<Vec<_>>().join(" ")
+        };
+        let is_hosts = !matches!(self.reason, Reason::Error | Reason::Fatal | Reason::Trap);
+        failure.reason == self.reason
+            && (failure.message == self.message
+                || (is_hosts && without_times(&failure.message) == without_times(&self.message)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

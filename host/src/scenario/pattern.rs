@@ -9,12 +9,30 @@ pub const ANY: &str = "...";
 pub fn matches(pattern: &[u8], actual: &[u8]) -> bool {
     let json = |bytes| serde_json::from_slice::<Value>(bytes).ok().filter(|json| json.is_object() || json.is_array());
     let fits = || Some(fits(str::from_utf8(pattern).ok()?, &String::from_utf8_lossy(actual)));
-    pattern == actual || fits() == Some(true) || json(pattern).is_some_and(|pattern| json(actual) == Some(pattern))
+    pattern == actual
+        || fits() == Some(true)
+        || json(pattern).is_some_and(|pattern| json(actual).is_some_and(|actual| json_fits(&pattern, &actual)))
 }
 
 /// A statement with each run of white space as one space, as it is matched and shown.
 pub fn on_one_line(sql: &str) -> String {
     sql.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// The JSON parser bounds nesting, and so this recursion.
+fn json_fits(pattern: &Value, actual: &Value) -> bool {
+    match (pattern, actual) {
+        (Value::String(pattern), Value::String(text)) => pattern == text || fits(pattern, text),
+        (Value::String(pattern), _) => pattern == ANY,
+        (Value::Array(patterns), Value::Array(items)) => {
+            patterns.len() == items.len() && patterns.iter().zip(items).all(|(pattern, item)| json_fits(pattern, item))
+        }
+        (Value::Object(patterns), Value::Object(fields)) => {
+            let has = |(name, pattern)| fields.get(name).is_some_and(|field| json_fits(pattern, field));
+            patterns.len() == fields.len() && patterns.iter().all(has)
+        }
+        _ => pattern == actual,
+    }
 }
 
 fn fits(pattern: &str, text: &str) -> bool {
@@ -40,7 +58,7 @@ mod tests {
     #[test]
     fn only_dots_and_the_layout_of_json_are_loose() {
         let matches = |pattern: &str, text: &str| matches(pattern.as_bytes(), text.as_bytes());
-        assert!(matches("a...c...", "abcd") && matches(r#"{"a":1,"b":2}"#, r#"{ "b": 2, "a": 1 }"#));
+        assert!(matches("a...c...", "abcd") && matches(r#"{"a":1,"b":"..."}"#, r#"{ "b": 2, "a": 1 }"#));
         assert!(!matches("ab...ba", "aba") && !matches("a", "ab") && !matches("a*", "ab") && !matches("1", " 1"));
     }
 

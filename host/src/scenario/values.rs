@@ -16,6 +16,9 @@ use toml::{Table, Value};
 use crate::config::Scalar;
 use crate::text::Exact;
 
+/// A guest's clock counts nanoseconds in 64 bits, which last until 2554.
+pub const LATEST_SECOND: i64 = 16_756_761_600;
+
 /// Bytes: text, `{ base64 = "…" }`, or any other value, which stands for its JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
@@ -158,8 +161,12 @@ impl TryFrom<Value> for Time {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let time = text_of(value).trim().parse().ok().filter(|time| *time >= Timestamp::UNIX_EPOCH);
-        time.map(Self).ok_or("expected a time from 1970 on, with its offset, such as 2027-01-02T03:00:00Z")
+        let time = text_of(value)
+            .trim()
+            .parse()
+            .ok()
+            .filter(|time: &Timestamp| (0..LATEST_SECOND).contains(&time.as_second()));
+        time.map(Self).ok_or("expected a time from 1970 to 2500, with its offset, such as 2027-01-02T03:00:00Z")
     }
 }
 

@@ -62,6 +62,11 @@ impl Script {
         self.unused_answer(&fits).or_else(last)
     }
 
+    pub fn unused_answers(&self) -> usize {
+        let Scenario { http, query, tcp, .. } = &*self.scenario;
+        http.len() + query.len() + tcp.len() - self.progress.lock().uses.counts.len()
+    }
+
     /// Ends the run at a call that no answer of its kind fits.
     pub async fn lack<T: Answer, Never>(&self, asked: String) -> Never {
         let all = T::all(&self.scenario);

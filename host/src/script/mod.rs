@@ -2,6 +2,7 @@
 
 mod answers;
 mod effects;
+mod opening;
 mod state;
 mod steps;
 
@@ -16,6 +17,7 @@ use tokio::sync::Notify;
 pub use self::answers::{Answer, Unanswered};
 use self::answers::{RandomBytes, Uses};
 pub use self::effects::Account;
+pub use self::opening::{Opening, Readings};
 pub use self::state::ScriptedState;
 use self::steps::Follower;
 use crate::clock::{Moment, Now};
@@ -33,6 +35,8 @@ pub struct ScriptOptions {
     pub follows_steps: bool,
     /// Each answer is given once, and what a recording does not know is not taken to be absent.
     pub is_replay: bool,
+    /// Those that the plugin makes before it comes to the recorded ones.
+    pub set_up_readings: Readings,
     /// The number of the point at which the handler is killed, from 0.
     pub kill_at: Option<usize>,
     /// Hears of each call.
@@ -77,7 +81,7 @@ impl Script {
             iteration: 0,
             uses: Uses::default(),
             random: RandomBytes::new(&scenario),
-            follower: Follower::default(),
+            follower: Follower::new(options.set_up_readings),
             state: listed.map(|key| (key.clone(), Vec::new())).chain(given).collect(),
             written_keys: BTreeSet::new(),
             state_calls: 0,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Script;
+use super::{Opening, Readings, Script};
 use crate::clock::Moment;
 use crate::outcome::Reason;
 use crate::scenario::{PollableKind, PollableName, PollableNames, Scenario, Step, StepKind};
@@ -23,6 +23,8 @@ const KILL_MARGIN: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Follower {
     is_past_recording: bool,
+    set_up_readings: Readings,
+    opening: Opening,
     /// For each kind, where to look for the next step.
     next: [usize; StepKind::WORDS.len()],
     /// Just past the latest step that has been taken.
@@ -38,6 +40,10 @@ pub struct Follower {
 }
 
 impl Follower {
+    pub fn new(set_up_readings: Readings) -> Self {
+        Self { set_up_readings, ..Self::default() }
+    }
+
     pub fn begin_iteration(&mut self, iteration: u64) {
         self.is_past_recording = iteration > 1;
         self.ticks = 0;
@@ -54,6 +60,10 @@ impl Follower {
 
     /// The next step of this kind before the next call.
     fn take<'a>(&mut self, steps: &'a [Step], kind: StepKind) -> Option<&'a Step> {
+        self.opening.count(kind);
+        if !self.opening.is_over && self.set_up_readings.take(kind) {
+            return None;
+        }
         let next = &mut self.next[kind as usize];
         let ahead = steps.get(*next..).filter(|_| !self.is_past_recording)?;
         *next += ahead.iter().position(|step| step.kind == kind || step.kind == StepKind::Call).unwrap_or(ahead.len());
@@ -78,6 +88,16 @@ impl Script {
         follower.reached = follower.reached.max(step.at);
         follower.ticks = 0;
         Some(step.value)
+    }
+
+    /// How many more readings the plugin opened with than the recorded instance did.
+    pub fn set_up_readings(&self) -> Readings {
+        let recorded = Opening::of(&self.scenario.exact.steps.0);
+        let is_cut_short = self.awaits_recorded_kill() || self.scenario.recorded.as_ref().is_some_and(|end| end.cut);
+        match recorded.is_over || !is_cut_short {
+            true => self.progress.lock().follower.opening.beyond(&recorded),
+            false => Readings::default(),
+        }
     }
 
     /// In nanoseconds since 1970.

@@ -1,4 +1,4 @@
-//! The calls of `wasi:filesystem` that name paths.
+//! The calls of `wasi:filesystem` that name paths, or may wait for a disk.
 
 use wasmtime::Result;
 use wasmtime::component::{Linker, Resource, ResourceType};
@@ -10,6 +10,7 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
     DescriptorFlags, DirectoryEntry, DirectoryEntryStream, ErrorCode, HostDescriptor, HostDirectoryEntryStream,
     OpenFlags, PathFlags,
 };
+use wasmtime_wasi::p2::pipe::{ClosedInputStream, ClosedOutputStream};
 
 use super::Files;
 use super::paths::FileUse;
@@ -87,6 +88,40 @@ pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Acc
             })
         },
     )?;
+
+    macro_rules! on_handle {
+        ($name:literal, $method:ident($($argument:ident: $type:ty),*)) => {
+            types.func_wrap_async(concat!("[method]descriptor.", $name), move |mut store, (file, $($argument,)*): (Handle, $($type,)*)| {
+                Box::new(async move {
+                    let Access { capability, wasi } = access(store.data_mut());
+                    for_guest(capability.on_handle(file.rep(), wasi.filesystem().$method(file, $($argument),*)).await)
+                })
+            })?
+        };
+    }
+    on_handle!("read", read(length: u64, offset: u64));
+    on_handle!("write", write(bytes: Vec<u8>, offset: u64));
+    on_handle!("stat", stat());
+    on_handle!("sync", sync());
+    on_handle!("sync-data", sync_data());
+
+    macro_rules! opens_stream {
+        ($name:literal, $method:ident($($argument:ident: $type:ty),*), $closed:ident) => {
+            types.func_wrap(concat!("[method]descriptor.", $name), move |mut store, (file, $($argument,)*): (Handle, $($type,)*)| {
+                let Access { capability, wasi } = access(store.data_mut());
+                let awaited = capability.paths.as_ref().and_then(|paths| paths.awaited(file.rep()));
+                let opened = wasi.filesystem().$method(file, $($argument),*);
+                if let (Ok(handle), Some((instance, awaited))) = (&opened, awaited) {
+                    let stream = wasi.ctx().table.get_mut(handle)?;
+                    *stream = instance.named(awaited(), std::mem::replace(stream, Box::new($closed)));
+                }
+                for_guest(opened)
+            })?
+        };
+    }
+    opens_stream!("read-via-stream", read_via_stream(offset: u64), ClosedInputStream);
+    opens_stream!("write-via-stream", write_via_stream(offset: u64), ClosedOutputStream);
+    opens_stream!("append-via-stream", append_via_stream(), ClosedOutputStream);
 
     types.func_wrap_async("[method]descriptor.read-directory", move |mut store, (folder,): (Handle,)| {
         Box::new(async move { for_guest(list(access(store.data_mut()), folder).await) })

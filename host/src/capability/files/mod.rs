@@ -159,6 +159,13 @@ impl Files {
         }
     }
 
+    async fn on_handle<T>(&self, handle: u32, call: impl Future<Output = T>) -> T {
+        match self.paths.as_ref().and_then(|paths| paths.awaited(handle)) {
+            Some((instance, awaited)) => instance.awaiting(awaited, call).await,
+            None => call.await,
+        }
+    }
+
     fn note_skipped_name(&self) {
         let message = "a granted folder has a name that is not UTF-8, which the plugin cannot see; rename it";
         self.opened.iter().for_each(|opened| opened.instance.complain(message.into(), EventKind::warning));

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::capability::awaited::Awaited;
 use crate::capability::inputs::Inputs;
 use crate::capability::unit::InstanceContext;
 use crate::recording::snapshot;
@@ -80,12 +81,21 @@ impl Paths {
         Some(Place { grant: folder.grant, path })
     }
 
+    /// The path that an open file or folder was opened by.
+    pub fn awaited(&self, handle: u32) -> Option<(&Arc<InstanceContext>, impl Fn() -> Awaited)> {
+        let Place { grant, path } = self.handles.get(&handle)?;
+        Some((&self.instance, || {
+            Awaited::File(guest_path(Path::new(&self.instance.settings.dir[*grant].guest), path.as_path()))
+        }))
+    }
+
     /// Runs a call on a path, after a recording has noted it or a script has checked it.
     pub async fn run<T>(&self, place: &Place, purpose: FileUse, call: impl Future<Output = T>) -> T {
         let InstanceContext { settings, inputs, threads, .. } = &*self.instance;
         let guest_name = Path::new(&settings.dir[place.grant].guest);
         let path = || guest_path(guest_name, &place.path);
         let describe = || format!("{} {}", purpose.verb, path().display());
+        let call = self.instance.awaiting(|| Awaited::File(path()), call);
         match inputs {
             Inputs::Live => {}
             Inputs::Recorded(recorder) if recorder.knows_file(&path(), purpose.need) => {}
@@ -93,7 +103,7 @@ impl Paths {
                 let (recorder, folders, guest_name, place) =
                     (recorder.clone(), self.folders.clone(), guest_name.to_owned(), place.clone());
                 let note = move || snapshot(&recorder, &folders[place.grant], &guest_name, &place.path, purpose.need);
-                let _the_call_matters_more = threads.run(note).await;
+                let _the_call_matters_more = self.instance.awaiting(|| Awaited::File(path()), threads.run(note)).await;
             }
             Inputs::Scripted(script) => {
                 script.check_file(&path(), purpose.need).await;

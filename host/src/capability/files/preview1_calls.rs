@@ -1,37 +1,20 @@
-//! The calls of WASI preview 1 that name paths.
+//! The calls of WASI preview 1 that name paths, or may wait for a disk.
 
-use wasmtime::{Caller, Linker, Result};
+use wasmtime::{Linker, Result};
 use wasmtime_wasi::p1::types::{Oflags, Rights};
-use wasmtime_wasi::p1::wasi_snapshot_preview1::{self as wasi, WasiSnapshotPreview1};
-use wiggle::GuestMemory;
 
 use super::Files;
 use super::paths::{FileUse, Place};
-use crate::capability::limits::MAX_HOST_CALL_BYTES;
-use crate::capability::preview1::{self, MODULE};
+use crate::capability::preview1::{self, stand_in};
 use crate::capability::unit::Access;
 
 /// A longer path is refused by the system.
 const MAX_PATH_BYTES: u32 = 4096;
 
 pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Access<'_, Files>) -> Result<()> {
-    /// `$run` is given the files, the memory, and a closure that makes Wasmtime's own call.
-    macro_rules! stand_in {
-        ($name:ident($($argument:ident: $type:ty),+), |$files:ident, $memory:ident, $call:ident| $run:expr) => {
-            linker.func_wrap_async(MODULE, stringify!($name), move |mut caller: Caller<'_, T>, ($($argument,)+): ($($type,)+)| {
-                Box::new(async move {
-                    let ($memory, data) = preview1::memory(&mut caller)?;
-                    let Access { capability: $files, wasi } = access(data);
-                    wasi.set_hostcall_fuel(MAX_HOST_CALL_BYTES);
-                    let mut $call = async |memory: &mut [u8]| wasi::$name(wasi, &mut GuestMemory::Unshared(memory), $($argument),+).await;
-                    $run
-                })
-            })?
-        };
-    }
     macro_rules! on_path {
         ($name:ident($($argument:ident: $type:ty),+), $folder:ident / $path:ident $length:ident, $purpose:expr) => {
-            stand_in!($name($($argument: $type),+), |files, memory, call| {
+            stand_in!(linker, access, $name($($argument: $type),+), |files, memory, call| {
                 let place = place(files, memory, $folder, $path, $length);
                 files.run(place.as_ref(), $purpose, call(memory)).await
             })
@@ -43,17 +26,23 @@ pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Acc
     on_path!(path_create_directory(folder: i32, path: i32, length: i32), folder / path length, FileUse::CREATE);
     on_path!(path_unlink_file(folder: i32, path: i32, length: i32), folder / path length, FileUse::REMOVE);
     on_path!(path_remove_directory(folder: i32, path: i32, length: i32), folder / path length, FileUse::REMOVE_FOLDER);
-    stand_in!(fd_readdir(folder: i32, out: i32, room: i32, cookie: i64, used: i32), |files, memory, call| {
+    stand_in!(linker, access, fd_read(file: i32, buffers: i32, count: i32, out: i32), |files, memory, call| {
+        files.on_handle(file as u32, call(memory)).await
+    });
+    stand_in!(linker, access, fd_write(file: i32, buffers: i32, count: i32, out: i32), |files, memory, call| {
+        files.on_handle(file as u32, call(memory)).await
+    });
+    stand_in!(linker, access, fd_readdir(folder: i32, out: i32, room: i32, cookie: i64, used: i32), |files, memory, call| {
         files.run(files.place(folder as u32, "").as_ref(), FileUse::LIST, call(memory)).await
     });
-    stand_in!(
+    stand_in!(linker, access,
         path_rename(folder: i32, path: i32, length: i32, new_folder: i32, new_path: i32, new_length: i32),
         |files, memory, call| {
             let (from, to) = (place(files, memory, folder, path, length), place(files, memory, new_folder, new_path, new_length));
             files.run(to.as_ref(), FileUse::REPLACE, files.run(from.as_ref(), FileUse::MOVE, call(memory))).await
         }
     );
-    stand_in!(
+    stand_in!(linker, access,
         path_open(folder: i32, lookup: i32, path: i32, length: i32, open_flags: i32, rights: i64, inherited: i64, flags: i32, out: i32),
         |files, memory, call| {
             let (wanted, open_flags) = (Rights::from_bits_truncate(rights as u64), Oflags::from_bits_truncate(open_flags as u16));

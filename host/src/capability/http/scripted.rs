@@ -49,11 +49,7 @@ impl ScriptedHttp {
         script.trace(|| (question(), describe(answer)));
 
         let status = answer.status.unwrap_or(200);
-        if !head.method.is_idempotent()
-            && !answer.idempotent
-            && answer.fault.is_none_or(|fault| fault == HttpFault::Unread)
-            && status < 400
-        {
+        if !head.method.is_idempotent() && !answer.idempotent && may_have_acted(answer) {
             let key = head.headers.iter().find(|(name, _)| name.as_str().contains("idempotency"));
             let without_query = request.split('?').next().unwrap_or_default().to_owned();
             script.count_effect(without_query, key.map(|(_, key)| key.as_bytes()));
@@ -102,6 +98,13 @@ impl ScriptedHttp {
         });
         let frames = stream::iter(data.into_iter().chain(trailers).map(Ok)).chain(end.filter_map(std::future::ready));
         Body::wrap(StreamBody::new(frames))
+    }
+}
+
+fn may_have_acted(answer: &HttpAnswer) -> bool {
+    match (answer.status, answer.fault) {
+        (Some(status), _) => !matches!(status, 400..500 | 503),
+        (None, fault) => matches!(fault, None | Some(HttpFault::Silence | HttpFault::Reset | HttpFault::Incomplete)),
     }
 }
 

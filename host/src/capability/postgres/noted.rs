@@ -42,7 +42,7 @@ fn note_reply(call: &mut QueryAnswer, reply: &Reply) {
     call.columns = reply.columns.iter().map(|column| column.name.clone()).collect();
     call.types = reply.columns.iter().map(|column| type_name(column.type_oid)).collect();
     call.rows = reply.rows.iter().map(|row| row.iter().cloned().map(Cell::new).collect()).collect();
-    call.count = Some(reply.count).filter(|count| *count != reply.rows.len() as u64);
+    call.count = Some(reply.count).filter(|count| reply.rows.is_empty() || *count != reply.rows.len() as u64);
 }
 
 fn note_error(call: &mut QueryAnswer, error: &Error) {

@@ -11,14 +11,14 @@ use postgres_types::Type;
 use super::backend::{Database, DatabaseConnection};
 use super::noted::question;
 use crate::clock::Moment;
-use crate::postgres::{Column, Error, Pooled, Reply, ServerError, Statement};
+use crate::postgres::{Column, Error, Pooled, Reply, ServerError, Statement, without_literals};
 use crate::scenario::{Cell, QueryAnswer, QueryFault, pattern, type_named};
 use crate::script::{Answer, RealDatabase, Script};
 use crate::text::Rounded;
 
 /// Virtual time stands still while a real server works, but for no longer than this.
 const REAL_PATIENCE: Duration = Duration::from_secs(10);
-const CHANGING_WORDS: [&str; 5] = ["insert", "update", "delete", "merge", "call"];
+const CHANGING_WORDS: [&str; 7] = ["insert", "update", "delete", "merge", "call", "truncate", "notify"];
 
 pub struct ScriptedDatabase(pub Arc<Script>);
 
@@ -68,9 +68,8 @@ impl DatabaseConnection for ScriptedConnection {
         if self.is_repeating {
             return self.run_on_server(statement).await.unwrap_or(Ok(Reply::default()));
         }
-        // On a real server any statement may call a function that writes.
-        let may_write = changes_rows(&sql) || script.options.database.is_some();
-        let is_effect = if self.transaction.is_some() { verb == "commit" } else { verb != "begin" && may_write };
+        // Any statement may call a function that writes.
+        let is_effect = if self.transaction.is_some() { verb == "commit" } else { verb != "begin" };
         let exchange = self.exchange(statement, &sql, &verb);
         if is_effect { script.effect(&sql, exchange).await } else { exchange.await }
     }
@@ -116,8 +115,10 @@ impl ScriptedConnection {
             },
         };
 
-        let has_written = outcome.as_ref().is_ok_and(|reply| reply.count > 0) && changes_rows(sql);
-        let effect = answer.filter(|answer| has_written && !answer.idempotent).map(|_| sql.to_owned());
+        let has_written = outcome.is_ok() && changes_rows(sql);
+        let effect = answer
+            .filter(|answer| has_written && !answer.idempotent && answer.count != Some(0))
+            .map(|_| sql.to_owned());
         self.is_broken = matches!(outcome, Err(Error::Unavailable { .. } | Error::TooLarge(_)));
         match (&mut self.transaction, &mut outcome) {
             (None, Ok(_)) if matches!(verb, "begin" | "start") => self.transaction = Some(OpenTransaction::default()),
@@ -175,7 +176,7 @@ fn fits(answer: &QueryAnswer, sql: &str, statement: &Statement) -> bool {
 }
 
 fn changes_rows(sql: &str) -> bool {
-    let sql = sql.to_ascii_lowercase().replace("for update", "");
+    let sql = without_literals(sql).to_ascii_lowercase().replace("for update", "").replace("key update", "");
     sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|word| CHANGING_WORDS.contains(&word))
 }
 

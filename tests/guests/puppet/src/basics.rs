@@ -1,6 +1,7 @@
 //! Commands that need no grant.
 
 use std::hint::black_box;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
@@ -10,6 +11,7 @@ use wasm_iterate_sdk::{Context, Failure, Next, log, metrics};
 
 use crate::{CALLS, Step, say, split, unknown};
 
+static STARTED: OnceLock<(SystemTime, Instant)> = OnceLock::new();
 static BUSY: AtomicBool = AtomicBool::new(false);
 
 pub fn obey(context: Context, verb: &str, operand: &str) -> Step {
@@ -49,6 +51,7 @@ pub fn obey(context: Context, verb: &str, operand: &str) -> Step {
         }
         "time-left" => return say(format!("{:?}", context.time_left().map(|left| left.as_secs()))),
         "clock" => return say(format!("{operand} {}", SystemTime::UNIX_EPOCH.elapsed()?.as_micros())),
+        "set-up" => _ = black_box(STARTED.get_or_init(|| (SystemTime::now(), Instant::now()))),
         "env" => {
             return say(std::env::vars().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" "));
         }

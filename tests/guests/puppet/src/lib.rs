@@ -1,7 +1,8 @@
 //! A handler that does, or does wrong, what its arguments say.
 //!
 //! Each argument is a command: a verb, then perhaps a space and an operand, in which `{i}` stands for
-//! the iteration. `@3 panic` is obeyed in iteration 3 only, `*5 touch` five times, and `try get k`
+//! the iteration. `@3 panic` is obeyed in iteration 3 only, `%2 panic` in every second,
+//! `*5 touch` five times, and `try get k`
 //! prints an error instead of failing with it.
 
 mod basics;
@@ -37,7 +38,8 @@ async fn obey(context: Context, command: &str) -> Step {
     let inner = || Box::pin(obey(context, operand));
     match verb.split_at_checked(1).unwrap_or_default() {
         ("@", only) if only.parse() == Ok(context.iteration) => inner().await,
-        ("@", _) => Ok(None),
+        ("%", every) if context.iteration.is_multiple_of(every.parse()?) => inner().await,
+        ("@" | "%", _) => Ok(None),
         ("*", times) => {
             for _ in 0..times.parse::<u64>()? {
                 inner().await?;

@@ -45,6 +45,12 @@ pub async fn http(verb: &str, operand: &str) -> Step {
             client.set_between_bytes_timeout(Duration::from_millis(rest.parse()?));
             say(get(&client, url).await?)
         }
+        "start" => {
+            let mut request = Box::pin(client.send(Request::get(url).body(())?));
+            let _still_under_way = timeout(Duration::from_millis(20), &mut request).await;
+            std::mem::forget(request);
+            Ok(None)
+        }
         "leak" => {
             std::mem::forget(client.send(Request::get(url).body(())?).await?);
             Ok(None)
@@ -83,6 +89,7 @@ pub fn tcp(verb: &str, operand: &str) -> Step {
             stream.read_to_end(&mut reply)?;
             say(reply.iter().filter(|byte| **byte == 7).count())
         }
+        "hear" => say(TcpStream::connect(operand)?.read(&mut [0])?),
         "tell" => Ok(TcpStream::connect(operand)?.write_all(b"INCR told\r\n").map(|()| None)?),
         "redis" => {
             let mut connection = redis::Client::open(format!("redis://{operand}"))?.get_connection()?;
