@@ -26,13 +26,9 @@ impl Capability for Env {
     async fn attach((): &(), instance: &Arc<InstanceContext>, wasi: &mut WasiCtxBuilder) -> Result<Self, Failure> {
         let (settings, mut rotating) = (&instance.settings, Vec::new());
         wasi.arg(&settings.name).args(&settings.args);
-        for (name, secret) in &settings.env {
-            let value = secret.reveal();
-            wasi.env(name, &value);
-            if let Some(recorder) = instance.inputs.recorder() {
-                recorder.env.lock().push((name.clone(), value.clone()));
-            }
-            rotating.extend(secret.can_rotate().then(|| (secret.clone(), value)));
+        for (secret, (name, value)) in settings.env.values().zip(&instance.env) {
+            wasi.env(name, value);
+            rotating.extend(secret.can_rotate().then(|| (secret.clone(), value.clone())));
         }
         if let Some(time) = instance.is_command.then(|| instance.clock.scheduled_for()).flatten() {
             wasi.env("WASM_ITERATE_SCHEDULED_FOR", time.to_string());

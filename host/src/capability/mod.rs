@@ -2,6 +2,7 @@
 //! `all.rs`.
 
 mod all;
+mod awaited;
 pub mod bindings;
 mod clocks;
 mod complaints;
@@ -33,3 +34,4 @@ pub use self::limits::{LimitExceeded, MAX_HANDLES, MAX_HOST_CALL_BYTES, MAX_TABL
 pub use self::postgres::decode::rows as decode_rows;
 pub use self::private_folders::PrivateFolders;
 pub use self::sandbox::{OFFERED, Sandbox, link, link_preview1};
+pub use self::unit::InstanceContext;

@@ -14,13 +14,12 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
-use super::inputs::Inputs;
+use super::awaited::Awaited;
 use super::unit::{Capability, GrantContext, InstanceContext};
 use crate::error::Error;
 use crate::event::EventKind;
 use crate::outcome::Failure;
 use crate::scenario::StepKind;
-use crate::supervisor::IterationClock;
 use crate::text::MAX_LINE;
 
 /// The most that one write may hold. Between writes, a plugin waits for the log.
@@ -32,8 +31,7 @@ const STDERR: usize = 1;
 pub struct Output(Arc<Printer>);
 
 struct Printer {
-    clock: Arc<IterationClock>,
-    inputs: Inputs,
+    instance: Arc<InstanceContext>,
     /// Whether this iteration has printed anything.
     used: AtomicBool,
     text: Mutex<Text>,
@@ -54,12 +52,7 @@ impl Capability for Output {
     }
 
     async fn attach((): &(), instance: &Arc<InstanceContext>, wasi: &mut WasiCtxBuilder) -> Result<Self, Failure> {
-        let printer = Arc::new(Printer {
-            clock: instance.clock.clone(),
-            inputs: instance.inputs.clone(),
-            used: false.into(),
-            text: Mutex::default(),
-        });
+        let printer = Arc::new(Printer { instance: instance.clone(), used: false.into(), text: Mutex::default() });
         let stream = |index| Stream { printer: printer.clone(), index, permit: 0 };
         wasi.stdout(stream(0)).stderr(stream(STDERR));
         Ok(Self(printer))
@@ -86,7 +79,7 @@ impl Output {
 impl Printer {
     fn write(&self, index: usize, bytes: &[u8]) {
         self.used.store(true, Relaxed);
-        self.inputs.step(StepKind::Print, || 0);
+        self.instance.inputs.step(StepKind::Print, || 0);
         let Text { unfinished, last_words } = &mut *self.text.lock();
         unfinished[index].push(bytes, |line| self.emit(index, line, last_words));
     }
@@ -97,7 +90,7 @@ impl Printer {
             last_words.drain(..(last_words.len() + 1).saturating_sub(LAST_WORDS_LINES));
             last_words.push_back(message.clone());
         }
-        self.clock.emit(EventKind::Output { stream: STREAMS[index], message });
+        self.instance.clock.emit(EventKind::Output { stream: STREAMS[index], message });
     }
 }
 
@@ -135,7 +128,7 @@ struct Stream {
 impl OutputStream for Stream {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
         // Writing without asking is harmless until the log falls behind. Then it would fill memory.
-        if bytes.len() > self.permit && self.printer.clock.events().backlog().is_some() {
+        if bytes.len() > self.permit && self.printer.instance.clock.events().backlog().is_some() {
             return Err(StreamError::trap("wrote more to standard output or error than check-write allowed"));
         }
         self.permit = self.permit.saturating_sub(bytes.len());
@@ -148,7 +141,7 @@ impl OutputStream for Stream {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        self.permit = if self.printer.clock.events().backlog().is_some() { 0 } else { WRITE_BYTES };
+        self.permit = if self.printer.instance.clock.events().backlog().is_some() { 0 } else { WRITE_BYTES };
         Ok(self.permit)
     }
 
@@ -165,7 +158,8 @@ impl OutputStream for Stream {
 #[async_trait::async_trait]
 impl Pollable for Stream {
     async fn ready(&mut self) {
-        self.printer.clock.events().pace().await;
+        let instance = &self.printer.instance;
+        instance.awaiting(|| Awaited::Log, instance.clock.events().pace()).await;
     }
 }
 

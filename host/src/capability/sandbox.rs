@@ -10,7 +10,6 @@ use wasmtime_wasi_http::{WasiHttpCtxView, WasiHttpView};
 
 use super::all::{Capabilities, HasCapabilities};
 use super::grants::Grants;
-use super::inputs::Inputs;
 use super::limits::{Limits, MAX_HANDLES};
 use super::unit::{Effects, InstanceContext};
 use crate::outcome::Failure;
@@ -23,7 +22,7 @@ pub const OFFERED: &str = "wasm-iterate:plugin@0.1 (host, schedule, state, telem
 
 pub struct Sandbox {
     pub limits: Limits,
-    pub inputs: Inputs,
+    pub instance: Arc<InstanceContext>,
     /// Holds the WASI 0.2 context too. It is dropped before the capabilities, which can then see what outlives it.
     wasi: WasiP1Ctx,
     capabilities: Capabilities,
@@ -51,9 +50,11 @@ impl Sandbox {
         clock: &Arc<IterationClock>,
     ) -> Result<Self, Failure> {
         let Grants { settings, resources, granted, .. } = grants;
-        let inputs = grants.new_inputs();
         let instance = Arc::new(InstanceContext {
-            inputs: inputs.clone(),
+            inputs: grants.new_inputs(),
+            env: settings.env.iter().map(|(name, secret)| (name.clone(), secret.reveal())).collect(),
+            placeholders: Default::default(),
+            trace: Default::default(),
             settings: settings.clone(),
             clock: clock.clone(),
             threads: resources.threads.clone(),
@@ -65,7 +66,7 @@ impl Sandbox {
         let capabilities = Capabilities::attach(granted, &instance, &mut wasi).await?;
         let mut wasi = wasi.build_p1();
         wasi.ctx().table.set_max_capacity(MAX_HANDLES);
-        Ok(Self { limits: Limits::new(settings.max_memory, resources.usage.clone()), inputs, wasi, capabilities })
+        Ok(Self { limits: Limits::new(settings.max_memory, resources.usage.clone()), instance, wasi, capabilities })
     }
 
     #[inline]

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use opentelemetry::trace::SpanKind;
 use parking_lot::Mutex;
 use wasmtime::component::Linker;
 use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi_http::WasiHttpView;
 
+use super::awaited::Awaited;
 use super::bindings::wasm_iterate::plugin::state::{self as wit, Host};
 use super::inputs::Inputs;
 use super::unit::{Access, Capability, Effects, GrantContext, HasAccess, InstanceContext};
@@ -67,7 +69,7 @@ impl Capability for State {
         let Some(mut staged) = self.staged.take() else { return Effects::Stand };
         evidence.incidents.extend(staged.silence(Moment::now()).map(|outage| Incident::Outage(outage.to_string())));
         let stored = match evidence.judge() {
-            Ok(_) => call_store(&self.instance, staged.commit()).await,
+            Ok(_) => call_store(&self.instance, commit(&self.instance, &mut staged)).await,
             Err(_) => staged.finish_commit().await,
         };
         *self.grant.read_plan.lock() = staged.next_plan();
@@ -117,8 +119,8 @@ impl Host for Access<'_, State> {
     async fn checkpoint(&mut self) -> Result<(), wit::Error> {
         let (state, instance) = self.parts();
         instance.clock.touch_lately();
-        let commit = call_store(&instance, async { state.staged().await?.commit().await });
-        let committed = instance.inputs.effect(|| "a checkpoint".into(), commit).await;
+        let checkpoint = call_store(&instance, async { commit(&instance, state.staged().await?).await });
+        let committed = instance.inputs.effect(|| "a checkpoint".into(), checkpoint).await;
         instance.inputs.trace(|| {
             ("checkpoint".into(), committed.as_ref().map_or_else(ToString::to_string, |()| "committed".into()))
         });
@@ -149,8 +151,23 @@ impl Access<'_, State> {
     }
 }
 
+async fn commit(instance: &InstanceContext, staged: &mut Staged) -> Result<(), Error> {
+    let span =
+        staged.has_writes().then(|| instance.begin_span(SpanKind::Internal, || ("commit state".into(), Vec::new())));
+    let committed = staged.commit().await;
+    if let Some(span) = span.flatten() {
+        let kind = |error: &Error| if matches!(error, Error::Conflict(_)) { "conflict" } else { "unavailable" };
+        span.end(None, committed.as_ref().err().map(|error| kind(error).into()));
+    }
+    committed
+}
+
 /// Makes one call on the state. A scenario's faults, and so a recording's, go by the number of the call.
-async fn call_store<T>(instance: &InstanceContext, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+async fn call_store<T>(
+    instance: &Arc<InstanceContext>,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let call = instance.awaiting(|| Awaited::State, call);
     instance.inputs.call();
     match &instance.inputs {
         Inputs::Live => call.await,

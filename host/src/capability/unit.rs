@@ -1,9 +1,12 @@
 //! What every capability has: it is linked once, granted for a loop, and attached to each instance.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
+use opentelemetry::KeyValue;
+use opentelemetry::trace::SpanKind;
+use parking_lot::Mutex;
 use wasmtime::component::{HasData, Linker, ResourceTable};
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::{WasiCtxBuilder, WasiView};
@@ -16,12 +19,14 @@ use crate::error::Error;
 use crate::event::EventKind;
 use crate::outcome::Failure;
 use crate::policy::blame::Evidence;
+use crate::recording::{Placeholders, placeholders_for};
 use crate::scenario::Ungranted;
 use crate::script::Script;
 use crate::state::IterationStore;
 use crate::supervisor::IterationClock;
 use crate::threads::ThreadShare;
 use crate::tls::Trust;
+use crate::traces::{CallSpan, Parent};
 
 /// The value itself is what one instance has of the capability.
 pub trait Capability: Send + Sized + 'static {
@@ -118,12 +123,34 @@ pub struct InstanceContext {
     pub is_command: bool,
     pub complaints: Arc<Complaints>,
     pub inputs: Inputs,
+    /// The variables as it was given them.
+    pub env: Vec<(String, Arc<str>)>,
+    pub placeholders: OnceLock<Option<Placeholders>>,
+    /// The current iteration's span, where traces are exported.
+    pub trace: Mutex<Option<Parent>>,
 }
 
 impl InstanceContext {
     /// Waits for one thing on the plugin's behalf.
     pub async fn wait<T>(&self, work: impl Future<Output = T>) -> T {
         self.inputs.wait(&self.clock, work).await
+    }
+
+    pub fn begin_span(
+        &self,
+        kind: SpanKind,
+        describe: impl FnOnce() -> (String, Vec<KeyValue>),
+    ) -> Option<Box<CallSpan>> {
+        Some(Box::new(self.trace.lock().as_ref()?.begin_call(kind, describe)))
+    }
+
+    /// For the host's own words on what the plugin does. A scenario has no secrets.
+    pub fn without_secrets(&self, text: &str) -> String {
+        match self.placeholders.get_or_init(|| placeholders_for(&self.settings, &self.env, []).ok()) {
+            _ if self.inputs.script().is_some() => text.to_owned(),
+            Some(placeholders) => placeholders.in_text(text),
+            None => "(hidden)".into(),
+        }
     }
 
     /// Logs a denied call, once.

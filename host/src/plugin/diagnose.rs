@@ -1,10 +1,11 @@
 //! Says why a guest stopped, in terms that its author can act on.
 
+use wasmtime::Trap;
 use wasmtime::component::ResourceTableError;
-use wasmtime::{Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 use super::engine::STACK_BYTES;
+use super::frames::frames;
 use crate::capability::{LimitExceeded, MAX_HANDLES, MAX_HOST_CALL_BYTES};
 use crate::config::{LoopSettings, Size};
 use crate::outcome::{Failure, Next, Outcome, Reason};
@@ -50,21 +51,6 @@ pub fn outcome(error: &wasmtime::Error, last_words: &[String], settings: &LoopSe
         _ => (Reason::Trap, panic_text(last_words).unwrap_or_else(|| format!("{cause}{}", last_line(last_words)))),
     };
     Err(Failure { backtrace: error.downcast_ref().and_then(frames), ..Failure::new(reason, message) })
-}
-
-/// One frame a line, with demangled names.
-pub fn frames(backtrace: &WasmBacktrace) -> Option<Box<str>> {
-    let text = backtrace.to_string();
-    let lines: Vec<_> = text.lines().skip(1).map(function_name).collect();
-    (!lines.is_empty()).then(|| crate::text::shorten(lines.join("\n")).into())
-}
-
-/// From a frame such as `0: 0xe54 - demo.wasm!demo::wait::h16e503e64131828e`, `demo::wait`.
-fn function_name(frame: &str) -> &str {
-    let name = frame.split_once('!').map_or(frame.trim(), |(_, name)| name);
-    name.rsplit_once("::h")
-        .filter(|(_, hash)| hash.len() == 16 && hash.chars().all(|c| c.is_ascii_hexdigit()))
-        .map_or(name, |(name, _)| name)
 }
 
 /// What Rust printed for a panic: where, then the message.

@@ -8,7 +8,7 @@ use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, ResourcesRequir
 use crate::capability::MAX_TABLE_ELEMENTS;
 
 pub const STACK_BYTES: usize = 1 << 20;
-const BACKTRACE_FRAMES: Option<NonZeroUsize> = NonZeroUsize::new(32);
+const BACKTRACE_FRAMES: Option<NonZeroUsize> = NonZeroUsize::new(48);
 /// The address space that one memory takes when it needs no bounds checks.
 const FULL_RESERVATION: u64 = (4 << 30) + (64 << 20);
 /// Half of what a 47-bit process has.

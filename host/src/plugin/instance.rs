@@ -1,12 +1,17 @@
 //! One live instance of a plugin, and one call of it.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
 
 use super::program::Program;
+use super::ticker;
 use crate::capability::bindings::Everything;
 use crate::capability::bindings::exports::wasm_iterate::plugin::iterate as wit;
 use crate::capability::{MAX_HANDLES, MAX_HOST_CALL_BYTES, Sandbox};
@@ -24,14 +29,21 @@ pub struct LiveInstance {
     pub store: Store<Sandbox>,
     handler: Option<Everything>,
     pub calls: u64,
-    /// Where the guest is, while it has yielded in its last moments.
-    preempted_at: Arc<Mutex<Option<WasmBacktrace>>>,
+    preemption: Arc<Preemption>,
+}
+
+#[derive(Default)]
+struct Preemption {
+    /// The guest has yielded its thread, and waits for nothing else.
+    has_yielded: AtomicBool,
+    /// Where it is, while it has yielded in its last moments.
+    place: Mutex<Option<WasmBacktrace>>,
 }
 
 impl LiveInstance {
     /// Makes the store. The first call instantiates, so that start functions run under the deadlines.
     pub fn new(program: &Program, sandbox: Sandbox, clock: Arc<IterationClock>) -> Self {
-        let script = sandbox.inputs.script().cloned();
+        let script = sandbox.instance.inputs.script().cloned();
         let mut store = Store::new(program.engine(), sandbox);
         store.limiter(|sandbox| &mut sandbox.limits);
         store.set_hostcall_fuel(MAX_HOST_CALL_BYTES);
@@ -39,42 +51,68 @@ impl LiveInstance {
 
         // A computing guest yields on every tick. That keeps lanes fair, and lets the supervisor
         // stop it the way it stops a sleeping one: by dropping its future.
-        let preempted_at = Arc::<Mutex<_>>::default();
-        let place = preempted_at.clone();
+        let preemption = Arc::<Preemption>::default();
+        let shared = preemption.clone();
         store.epoch_deadline_callback(move |store| {
             // A script's time may jump to a deadline at any tick.
             if script.is_some() || clock.due() < Moment::now() + LAST_MOMENTS {
-                *place.lock() = Some(WasmBacktrace::capture(&store));
+                *shared.place.lock() = Some(WasmBacktrace::capture(&store));
             }
-            let (place, scripted) = (place.clone(), script.clone().map(|script| (script, clock.clone())));
+            shared.has_yielded.store(true, Relaxed);
+            let (shared, scripted) = (shared.clone(), script.clone().map(|script| (script, clock.clone())));
             let pause = async move {
                 if let Some((script, clock)) = scripted {
                     script.charge_for_computing(&clock).await;
                 }
                 tokio::task::yield_now().await;
-                *place.lock() = None;
+                shared.has_yielded.store(false, Relaxed);
+                *shared.place.lock() = None;
             };
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(pause)))
         });
-        Self { store, handler: None, calls: 0, preempted_at }
+        Self { store, handler: None, calls: 0, preemption }
     }
 
     #[inline]
-    pub async fn call(&mut self, program: &Program, context: CallContext) -> wasmtime::Result<Returned> {
+    pub async fn call(
+        &mut self,
+        program: &Program,
+        clock: &IterationClock,
+        context: CallContext,
+    ) -> wasmtime::Result<Returned> {
         self.calls += 1;
         self.store.set_epoch_deadline(1);
-        let handler = match (&mut self.handler, program) {
-            (Some(handler), _) => handler,
-            (none, Program::Handler(linked)) => none.insert(Box::pin(linked.instantiate_async(&mut self.store)).await?),
-            (_, command) => return Box::pin(run_command(&mut self.store, command)).await,
-        };
-        handler.wasm_iterate_plugin_iterate().call_iterate(&mut self.store, context).await
+        let mut call = pin!(enter(&mut self.store, &mut self.handler, program, context));
+        poll_fn(|cx| {
+            clock.waits.set_blocked(false);
+            let polled = ticker::ticking(|| call.as_mut().poll(cx));
+            if polled.is_pending() {
+                clock.waits.set_blocked(!self.preemption.has_yielded.load(Relaxed));
+            }
+            polled
+        })
+        .await
     }
 
     /// Where the guest was computing when its call was dropped.
     pub fn stopped_at(&self) -> Option<WasmBacktrace> {
-        self.preempted_at.lock().take()
+        self.preemption.place.lock().take()
     }
+}
+
+#[inline]
+async fn enter(
+    store: &mut Store<Sandbox>,
+    handler: &mut Option<Everything>,
+    program: &Program,
+    context: CallContext,
+) -> wasmtime::Result<Returned> {
+    let handler = match (handler, program) {
+        (Some(handler), _) => handler,
+        (none, Program::Handler(linked)) => none.insert(Box::pin(linked.instantiate_async(&mut *store)).await?),
+        (_, command) => return Box::pin(run_command(&mut *store, command)).await,
+    };
+    handler.wasm_iterate_plugin_iterate().call_iterate(&mut *store, context).await
 }
 
 #[inline]

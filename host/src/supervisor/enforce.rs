@@ -52,26 +52,27 @@ pub async fn enforce(
 pub fn missed(clock: &IterationClock, now: Moment) -> Option<Failure> {
     clock.time_late_touch(now);
     let due = clock.due();
-    (now >= due).then(|| describe(clock, due))
+    (now >= due).then(|| describe(clock, due, now))
 }
 
 #[cold]
-fn describe(clock: &IterationClock, due: Moment) -> Failure {
-    if clock.deadline.get() <= due {
+fn describe(clock: &IterationClock, due: Moment, now: Moment) -> Failure {
+    let (reason, why) = if clock.deadline.get() <= due {
         let limit = Exact(clock.deadline.get().since(clock.started.get()));
-        let message = format!("stopped after running for {limit}, the limit set by max-iteration-time");
-        Failure::new(Reason::Deadline, message)
+        (Reason::Deadline, format!("stopped after running for {limit}, the limit set by max-iteration-time"))
     } else if clock.watchdog_due() <= due {
         let limit = Exact(clock.watchdog());
-        let message = format!("stopped after {limit} without a touch-watchdog call, the limit set by watchdog");
-        Failure::new(Reason::Watchdog, message)
+        (Reason::Watchdog, format!("stopped after {limit} without a touch-watchdog call, the limit set by watchdog"))
     } else if clock.context.cutoff.get() <= due {
-        let message = "cut off by the end of a drain; graceful-shutdown-timeout sets how long one may take";
-        Failure::new(Reason::Shutdown, message)
+        (Reason::Shutdown, "cut off by the end of a drain; graceful-shutdown-timeout sets how long one may take".into())
     } else {
-        let message = "stopped because its slot could not be renewed in the fleet within the time set by lease";
-        Failure::new(Reason::LeaseLost, message)
-    }
+        (
+            Reason::LeaseLost,
+            "stopped because its slot could not be renewed in the fleet within the time set by lease".into(),
+        )
+    };
+    let waiting = clock.waiting_for(now).map(|waiting| format!("; it had been {waiting}"));
+    Failure::new(reason, why + &waiting.unwrap_or_default())
 }
 
 /// Polls a handler, and turns its panic into a failure. Writing its outcome in place spares copies that cost a few

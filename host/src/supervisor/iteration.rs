@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::context::LoopContext;
+use super::waits::{WaitingFor, Waits};
 use crate::clock::{AtomicMoment, Moment};
-use crate::event::{Emitter, EventKind};
+use crate::event::{Emitter, EventKind, TraceId};
 use crate::fleet::DatabaseLoad;
 
 /// One call of a handler: which it is, and its line to the supervisor.
@@ -103,6 +104,9 @@ pub struct IterationClock {
     called: AtomicBool,
     /// A touch that has not been given a time yet.
     touched_lately: AtomicBool,
+    pub waits: Waits,
+    /// The halves of the latest iteration's trace id, or zeros.
+    trace_id: [AtomicU64; 2],
 }
 
 impl IterationClock {
@@ -121,6 +125,8 @@ impl IterationClock {
             was_told_to_stop: AtomicBool::default(),
             called: AtomicBool::default(),
             touched_lately: AtomicBool::default(),
+            waits: Waits::default(),
+            trace_id: Default::default(),
         }
     }
 
@@ -210,6 +216,12 @@ impl IterationClock {
         self.was_told_to_stop.load(Relaxed)
     }
 
+    /// A wait that an earlier iteration began counts from the start of this one.
+    pub(super) fn waiting_for(&self, now: Moment) -> Option<WaitingFor> {
+        let longest = self.waits.longest(now)?;
+        Some(WaitingFor { waited: longest.waited.min(now.since(self.started.get())), ..longest })
+    }
+
     pub fn started(&self) -> Moment {
         self.started.get()
     }
@@ -236,8 +248,14 @@ impl IterationClock {
         &self.context.events
     }
 
+    pub fn set_trace_id(&self, id: Option<TraceId>) {
+        let id = id.map_or(0, |id| u128::from_be_bytes(id.to_bytes()));
+        self.trace_id.iter().zip([id >> 64, id]).for_each(|(half, bits)| half.store(bits as u64, Relaxed));
+    }
+
     /// Reports an event of the current iteration.
     pub fn emit(&self, kind: EventKind) {
-        self.events().emit_in(self.lane, self.iteration(), kind);
+        let id = self.trace_id.iter().fold(0, |id, half| id << 64 | u128::from(half.load(Relaxed)));
+        self.events().emit_in(self.lane, self.iteration(), TraceId::new(id.to_be_bytes()), kind);
     }
 }

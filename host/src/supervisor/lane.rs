@@ -93,7 +93,7 @@ impl<H: Handler> Lane<H> {
             }
             // No sink wants starts and not successes.
             if is_logged && context.events.wants_routine(Level::Debug) {
-                context.events.emit_in(clock.lane, self.iteration.number, EventKind::IterationStart);
+                context.events.emit_in(clock.lane, self.iteration.number, None, EventKind::IterationStart);
             }
             let start = just_now.unwrap_or_else(Moment::now);
             clock.begin(self.iteration.number, start, settings.max_iteration_time);
@@ -155,7 +155,9 @@ impl TaskTimers {
 #[inline]
 fn note_timing(evidence: &mut Evidence, clock: &IterationClock, end: Moment, least: Duration) {
     clock.returned();
+    // One that was stopped at a deadline has been described already, while its waits could be seen.
     if let Some(failure) = missed(clock, end) {
+        let failure = evidence.returned.clone().err().filter(|own| own.reason == failure.reason).unwrap_or(failure);
         evidence.incidents.push(Incident::MissedDeadline(failure));
     }
     if !least.is_zero() && end < clock.started.get() + least && !clock.context.stop_requested() {

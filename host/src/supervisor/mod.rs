@@ -12,6 +12,7 @@ mod native;
 mod record;
 mod status;
 mod subscription;
+mod waits;
 
 pub use context::HostContext;
 pub use driver::Driver;
@@ -22,3 +23,4 @@ pub use native::Native;
 pub use record::BUCKETS;
 pub use status::{CurrentIteration, LoopState, RecentIteration, Status};
 pub use subscription::Events;
+pub use waits::{Subject, WaitingFor};

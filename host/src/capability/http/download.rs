@@ -12,6 +12,9 @@ use tokio::time::Sleep;
 use wasmtime_wasi_http::Error;
 
 use super::noted::NotedRequest;
+use crate::capability::awaited::{Awaited, Wait};
+use crate::capability::unit::InstanceContext;
+use crate::clock::Moment;
 
 const UNREAD_FRAMES: usize = 4;
 
@@ -21,7 +24,14 @@ struct OpenBody {
     body: reqwest::Body,
     /// Until the body has ended.
     noted: Option<NotedRequest>,
-    is_awaited: bool,
+    waits: BodyWaits,
+}
+
+/// Says what a body is while the plugin waits for more of it.
+pub struct BodyWaits {
+    pub instance: Arc<InstanceContext>,
+    pub awaited: Awaited,
+    pub current: Option<Wait>,
 }
 
 /// The bodies that one iteration has opened.
@@ -35,9 +45,14 @@ pub struct Download {
 }
 
 impl Downloads {
-    pub fn open(&self, body: reqwest::Body, noted: Option<NotedRequest>, between_bytes: Option<Duration>) -> Download {
-        let (source, mut all) =
-            (Arc::new(Mutex::new(Some(OpenBody { body, noted, is_awaited: false }))), self.0.lock());
+    pub fn open(
+        &self,
+        body: reqwest::Body,
+        noted: Option<NotedRequest>,
+        waits: BodyWaits,
+        between_bytes: Option<Duration>,
+    ) -> Download {
+        let (source, mut all) = (Arc::new(Mutex::new(Some(OpenBody { body, noted, waits }))), self.0.lock());
         all.retain(|source| source.strong_count() > 0);
         all.push(Arc::downgrade(&source));
         Download { source, between_bytes, silence: None }
@@ -51,7 +66,9 @@ impl Downloads {
 impl OpenBody {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<reqwest::Result<Frame<Bytes>>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
-        self.is_awaited = polled.is_pending();
+        let BodyWaits { instance, awaited, current } = &mut self.waits;
+        let wait = || current.take().unwrap_or_else(|| instance.begin_wait(Moment::now(), awaited.clone()));
+        self.waits.current = polled.is_pending().then(wait);
         self.noted.iter().for_each(|noted| noted.polled(&polled));
         if matches!(polled, Poll::Ready(None | Some(Err(_)))) {
             self.noted = None;
@@ -63,7 +80,7 @@ impl OpenBody {
 /// A plugin that fails at a status seldom reads on, and the body often says why. So what has come of it is noted too.
 impl Drop for OpenBody {
     fn drop(&mut self) {
-        let Some(noted) = self.noted.take().filter(|_| !self.is_awaited) else { return };
+        let Some(noted) = self.noted.take().filter(|_| self.waits.current.is_none()) else { return };
         for _ in 0..UNREAD_FRAMES {
             let polled = match self.body.is_end_stream() {
                 true => Poll::Ready(None),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::capability::awaited::Awaited;
 use crate::capability::unit::InstanceContext;
 use crate::config::Endpoint;
 
@@ -83,7 +84,8 @@ impl Routes {
         let found = match inputs.script() {
             Some(script) => script.resolve(name),
             None => {
-                threads.look_up(name, 0).await.iter().flatten().map(|address| address.ip().to_canonical()).collect()
+                let found = self.instance.awaiting(|| Awaited::Name(name.to_owned()), threads.look_up(name, 0)).await;
+                found.iter().flatten().map(|address| address.ip().to_canonical()).collect()
             }
         };
         if let Some(recorder) = inputs.recorder() {

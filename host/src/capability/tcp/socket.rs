@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use wasmtime::component::{Linker, Resource};
+use wasmtime::component::{Linker, Resource, ResourceType};
 use wasmtime_wasi::p2::bindings::sockets::network::{ErrorCode, IpSocketAddress, Network};
 use wasmtime_wasi::p2::bindings::sockets::tcp::{HostTcpSocket, ShutdownType};
 use wasmtime_wasi::p2::pipe::{ClosedInputStream, ClosedOutputStream};
@@ -14,7 +14,9 @@ use wasmtime_wasi::sockets::WasiSocketsView;
 use super::noted::NotedSocket;
 use super::scripted::ScriptedSocket;
 use super::{Route, Streams, Tcp, tls};
+use crate::capability::awaited::{Awaited, Wait};
 use crate::capability::unit::Access;
+use crate::clock::Moment;
 use crate::event::EventKind;
 use crate::scenario::{PollableKind, StepKind};
 
@@ -30,6 +32,7 @@ pub struct Socket {
     secured: std::sync::Weak<tls::Channel>,
     noted: Option<NotedSocket>,
     scripted: ScriptedSocket,
+    connecting: Option<Arc<Wait>>,
 }
 
 pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Access<'_, Tcp>) -> wasmtime::Result<()> {
@@ -42,6 +45,11 @@ pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Acc
     )?;
     tcp.func_wrap_async("[method]tcp-socket.finish-connect", move |mut store, (socket,): (Handle,)| {
         Box::new(async move { for_guest(access(store.data_mut()).finish_connect(socket.rep()).await) })
+    })?;
+    tcp.resource("tcp-socket", ResourceType::host::<TcpSocket>(), move |mut store, socket| {
+        let Access { capability, wasi } = access(store.data_mut());
+        capability.sockets.lock().remove(&socket);
+        HostTcpSocket::drop(&mut wasi.sockets(), Resource::new_own(socket))
     })?;
     tcp.func_wrap("[method]tcp-socket.subscribe", move |mut store, (socket,): (Handle,)| {
         Ok((access(store.data_mut()).subscribe_to_socket(socket)?,))
@@ -88,7 +96,10 @@ impl Access<'_, Tcp> {
         }
         inputs.call();
         let noted = inputs.recorder().map(|recorder| NotedSocket::open(recorder, address));
-        tcp.sockets.lock().insert(handle, Socket { address: Some(address), noted, scripted, ..Socket::default() });
+        let connecting = Some(Arc::new(tcp.instance.begin_wait(Moment::now(), Awaited::Connection(address))));
+        tcp.sockets
+            .lock()
+            .insert(handle, Socket { address: Some(address), noted, scripted, connecting, ..Socket::default() });
         Ok(())
     }
 
@@ -108,19 +119,26 @@ impl Access<'_, Tcp> {
         let connected = match (inputs.script(), inputs.recorded(StepKind::Ready)) {
             (_, Some(0)) => Err(ErrorCode::WouldBlock.into()),
             (Some(_), recorded) => {
-                let (input, output) = socket.scripted.finish(recorded.is_some()).await?;
-                Ok((self.table().push(input)?, self.table().push(output)?))
+                let finished = socket.scripted.finish(recorded.is_some()).await.map_err(Into::into);
+                finished.and_then(|(input, output)| Ok((self.table().push(input)?, self.table().push(output)?)))
             }
             (None, _) => self.finish_live_connect(handle).await,
         };
         let code = connected.as_ref().err().and_then(|error| error.downcast_ref()).copied();
-        inputs.note(StepKind::Ready, (code != Some(ErrorCode::WouldBlock)).into());
-        if let Some(noted) = socket.noted {
-            noted.connected(code);
-            if let Ok(handles) = &connected {
-                let streams = self.take_streams(handles)?;
-                self.put_streams(handles, noted.streams(streams))?;
-            }
+        let is_over = code != Some(ErrorCode::WouldBlock);
+        inputs.note(StepKind::Ready, is_over.into());
+        socket.noted.iter().for_each(|noted| noted.connected(code));
+        if is_over {
+            self.capability.sockets.lock().entry(handle).or_default().connecting = None;
+        }
+        if let (Ok(handles), Some(address)) = (&connected, socket.address) {
+            let streams = self.take_streams(handles)?;
+            let (input, output) = match socket.noted {
+                Some(noted) => noted.streams(streams),
+                None => streams,
+            };
+            let (instance, awaited) = (&self.capability.instance, Awaited::Socket(address));
+            self.put_streams(handles, (instance.named(awaited.clone(), input), instance.named(awaited, output)))?;
         }
         connected
     }
