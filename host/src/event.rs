@@ -1,6 +1,7 @@
 //! What loops report, and the sinks that hear it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,11 +28,41 @@ pub struct Event {
     /// The iteration, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iteration: Option<u64>,
+    /// The iteration's trace, where traces are exported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<TraceId>,
+}
+
+/// The id of an OpenTelemetry trace. It is shown in hex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TraceId([u8; 16]);
+
+impl TraceId {
+    pub(crate) fn new(bytes: [u8; 16]) -> Option<Self> {
+        (bytes != [0; 16]).then_some(Self(bytes))
+    }
+
+    /// Its bytes, as OTLP has them.
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+}
+
+impl fmt::Display for TraceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl Serialize for TraceId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 impl From<EventKind> for Event {
     fn from(kind: EventKind) -> Self {
-        Self { kind, loop_name: None, lane: None, iteration: None }
+        Self { kind, loop_name: None, lane: None, iteration: None, trace_id: None }
     }
 }
 
@@ -264,11 +295,11 @@ impl Emitter {
     }
 
     pub fn emit(&self, kind: EventKind) {
-        self.deliver(kind, None, None);
+        self.deliver(kind.into());
     }
 
-    pub fn emit_in(&self, lane: u32, iteration: u64, kind: EventKind) {
-        self.deliver(kind, Some(lane), Some(iteration));
+    pub fn emit_in(&self, lane: u32, iteration: u64, trace_id: Option<TraceId>, kind: EventKind) {
+        self.deliver(Event { lane: Some(lane), iteration: Some(iteration), trace_id, ..kind.into() });
     }
 
     #[inline]
@@ -287,8 +318,8 @@ impl Emitter {
         }
     }
 
-    fn deliver(&self, kind: EventKind, lane: Option<u32>, iteration: Option<u64>) {
-        let event = Event { kind, loop_name: self.loop_name.clone(), lane, iteration };
+    fn deliver(&self, mut event: Event) {
+        event.loop_name.clone_from(&self.loop_name);
         self.sinks.iter().for_each(|sink| sink.record(&event));
     }
 }

@@ -72,6 +72,9 @@ fn text(out: &mut Vec<u8>, time: Timestamp, event: &Event, color: bool) -> std::
         if let Some(iteration) = event.iteration {
             write!(out, " #{iteration}")?;
         }
+        if let Some(trace_id) = event.trace_id {
+            write!(out, " trace_id={trace_id}")?;
+        }
         out.extend_from_slice(b": ");
     }
     write!(out, "{}", Sentence(&event.kind))

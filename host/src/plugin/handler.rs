@@ -1,7 +1,5 @@
 //! A plugin as a loop's handler, and when a lane's instance is replaced.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,10 +9,12 @@ use futures_util::future::BoxFuture;
 use wasmtime::PoolConcurrencyLimitError;
 
 use super::code::Code;
+use super::diagnose;
+use super::frames::frames;
 use super::instance::{self, CallContext, LiveInstance};
 use super::program::Kind;
 use super::record::RecordedCall;
-use super::{diagnose, ticker};
+use super::traced::TracedIteration;
 use crate::binary::Binary;
 use crate::capability::{Grants, Sandbox};
 use crate::clock::Moment;
@@ -23,6 +23,7 @@ use crate::event::{Emitter, EventKind};
 use crate::outcome::{Outcome, Reason};
 use crate::policy::blame::{Evidence, Incident};
 use crate::supervisor::{Handler, Iteration, IterationClock};
+use crate::traces::Tracer;
 
 pub struct Plugin {
     pub code: Arc<Code>,
@@ -31,6 +32,7 @@ pub struct Plugin {
     secrets: Arc<[Secret]>,
     /// Higher for each one that is made.
     version: u64,
+    tracer: Option<Tracer>,
 }
 
 #[derive(Default)]
@@ -40,6 +42,7 @@ pub struct KeptInstance {
     has_returned: bool,
     /// The pool could not hold this lane's instance.
     on_demand: bool,
+    traced: Option<Box<TracedIteration>>,
 }
 
 impl Handler for Plugin {
@@ -65,7 +68,7 @@ impl Handler for Plugin {
     fn with_code_of(&self, other: &Self) -> Option<Self> {
         // Whether code counts fuel is settled when it is compiled.
         let fits = other.code.metered == self.code.metered && other.code.check(self.settings()).is_ok();
-        fits.then(|| Self::new(other.code.clone(), self.grants.clone(), self.secrets.clone()))
+        fits.then(|| Self::new(other.code.clone(), self.grants.clone(), self.secrets.clone(), self.tracer.clone()))
     }
 
     #[inline]
@@ -107,27 +110,31 @@ impl Handler for Plugin {
         iteration: &'a Iteration,
         evidence: &'a mut Evidence,
     ) -> Option<BoxFuture<'a, ()>> {
-        let instance = kept.instance.as_mut()?;
+        let Some(instance) = &mut kept.instance else {
+            kept.end_trace(evidence);
+            return None;
+        };
         instance.store.data().flush_output();
         if self.code.metered {
             let used = self.grants.settings.fuel.saturating_sub(instance.store.get_fuel().unwrap_or(0));
             self.grants.resources.usage.fuel.fetch_add(used, Relaxed);
         }
         if !kept.has_returned {
-            evidence
-                .incidents
-                .extend(instance.stopped_at().and_then(|at| diagnose::frames(&at)).map(Incident::StoppedAt));
+            evidence.incidents.extend(instance.stopped_at().and_then(|at| frames(&at)).map(Incident::StoppedAt));
         }
         let sandbox = instance.store.data();
-        let recorder = sandbox.inputs.recorder();
+        let recorder = sandbox.instance.inputs.recorder();
         if !sandbox.has_effects() && (recorder.is_none() || evidence.plain_success().is_some()) {
             recorder.inspect(|recorder| recorder.discard());
             self.keep_if_sound(kept, evidence, true);
+            kept.end_trace(evidence);
             return None;
         }
-        let earlier_iterations = instance.calls.saturating_sub(1);
-        let recorded =
-            recorder.cloned().map(|recorder| RecordedCall { recorder, earlier_iterations, ended: Moment::now() });
+        let recorded = recorder.map(|_| RecordedCall {
+            instance: sandbox.instance.clone(),
+            earlier_iterations: instance.calls.saturating_sub(1),
+            ended: Moment::now(),
+        });
         Some(Box::pin(async move {
             let Some(instance) = &mut kept.instance else { return };
             let sandbox = instance.store.data_mut();
@@ -139,20 +146,33 @@ impl Handler for Plugin {
             if let Some(recorded) = recorded {
                 Box::pin(recorded.keep_if_failed(&self.code, &self.grants, iteration, evidence)).await;
             }
+            kept.end_trace(evidence);
         }))
     }
 }
 
+impl KeptInstance {
+    #[inline]
+    fn end_trace(&mut self, evidence: &Evidence) {
+        if let Some(traced) = self.traced.take() {
+            traced.end(&evidence.judge());
+        }
+    }
+}
+
 impl Plugin {
-    pub fn new(code: Arc<Code>, grants: Arc<Grants>, secrets: Arc<[Secret]>) -> Self {
+    pub fn new(code: Arc<Code>, grants: Arc<Grants>, secrets: Arc<[Secret]>, tracer: Option<Tracer>) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { code, grants, secrets, version: MADE.fetch_add(1, Relaxed) + 1 }
+        Self { code, grants, secrets, tracer, version: MADE.fetch_add(1, Relaxed) + 1 }
     }
 
     #[inline]
     pub async fn call(&self, kept: &mut KeptInstance, clock: &Arc<IterationClock>, context: CallContext) -> Outcome {
         let Self { code, grants, version, .. } = self;
         kept.has_returned = false;
+        if let Some(tracer) = &self.tracer {
+            kept.traced = Some(TracedIteration::begin(tracer, &grants.settings.name, clock, context));
+        }
         if kept.instance.as_ref().is_some_and(|instance| instance.store.data().is_stale()) {
             kept.instance = None;
         }
@@ -176,17 +196,17 @@ impl Plugin {
             if code.metered {
                 instance.store.set_fuel(grants.settings.fuel).map_err(anyhow::Error::from)?;
             }
-            let result = {
-                let mut call = pin!(instance.call(program, context));
-                poll_fn(|cx| ticker::ticking(|| call.as_mut().poll(cx))).await
-            };
-            match result {
+            if let Some(traced) = &mut kept.traced {
+                traced.attach(instance);
+            }
+            match instance.call(program, clock, context).await {
                 Ok(returned) => {
                     kept.has_returned = true;
                     return instance::outcome(returned);
                 }
                 Err(error) if pooled.is_some() && error.is::<PoolConcurrencyLimitError>() => {
-                    *kept = KeptInstance { on_demand: true, ..KeptInstance::default() };
+                    kept.instance = None;
+                    kept.on_demand = true;
                 }
                 Err(error) => {
                     return diagnose::outcome(&error, &instance.store.data().flush_output(), &grants.settings);

@@ -5,6 +5,7 @@ mod code;
 pub mod compiler;
 mod diagnose;
 mod engine;
+mod frames;
 mod handler;
 mod instance;
 mod loader;
@@ -12,6 +13,7 @@ pub mod oci;
 mod program;
 mod record;
 mod ticker;
+mod traced;
 
 pub use code::{Code, Demand};
 pub use handler::{KeptInstance, Plugin};

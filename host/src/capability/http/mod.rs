@@ -8,6 +8,7 @@ mod faults;
 mod head;
 mod noted;
 mod scripted;
+mod span;
 mod upload;
 
 use std::sync::Arc;
@@ -19,12 +20,14 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
 
 use self::backend::{HttpBackend, LiveHttp};
-use self::download::Downloads;
+use self::download::{BodyWaits, Downloads};
 use self::error::SendError;
 use self::noted::NotedRequest;
 use self::scripted::ScriptedHttp;
+use super::awaited::Awaited;
 use super::scope::Scope;
 use super::unit::{Access, Capability, Effects, GrantContext, InstanceContext};
+use crate::clock::Moment;
 use crate::config::LoopSettings;
 use crate::event::EventKind;
 use crate::outcome::Failure;
@@ -192,6 +195,8 @@ impl OutgoingRequest {
         let (mut body, sent) = upload::Upload::new(body, self.scope.clone());
         let (origin, noted) = admitted.map(|(url, noted)| (url.origin(), noted))?;
         body.noted = noted.as_ref().map(|noted| noted.upload(&head.headers));
+        let (span, method, uri) = (span::begin(&self.instance, &mut head), head.method.clone(), head.uri.clone());
+        let _waiting = self.instance.begin_wait(Moment::now(), Awaited::Response(method.clone(), uri.clone()));
         let length = head.headers.get(http::header::CONTENT_LENGTH);
         let (states_length, promises_bytes) = (length.is_some(), length.is_some_and(|length| length != "0"));
         let body = if !promises_bytes && body.is_empty().await {
@@ -226,6 +231,9 @@ impl OutgoingRequest {
             code
         });
         noted.iter().for_each(|noted| noted.answered(&response));
-        Ok(response?.map(|body| self.downloads.open(body, noted, self.options.between_bytes_timeout).boxed_unsync()))
+        span.into_iter().for_each(|span| span::end(*span, &response));
+        let waits = BodyWaits { instance: self.instance, awaited: Awaited::Body(method, uri), current: None };
+        Ok(response?
+            .map(|body| self.downloads.open(body, noted, waits, self.options.between_bytes_timeout).boxed_unsync()))
     }
 }

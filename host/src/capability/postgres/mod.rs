@@ -4,6 +4,7 @@ mod backend;
 pub mod decode;
 mod encode;
 mod noted;
+mod observed;
 mod scripted;
 mod statements;
 mod timestamp;
@@ -19,7 +20,7 @@ use wasmtime_wasi::{WasiCtxBuilder, WasiView};
 use wasmtime_wasi_http::WasiHttpView;
 
 use self::backend::Database;
-use self::noted::NotedQuery;
+use self::observed::Observed;
 use self::scripted::ScriptedDatabase;
 pub use self::statements::Transaction;
 use self::statements::{Job, Statements, TransactionEnd};
@@ -208,8 +209,8 @@ impl Access<'_, Postgres> {
         statement: Statement,
         ends: Option<TransactionEnd>,
     ) -> Result<Resource<Pending>> {
-        let inputs = self.capability.instance.inputs.clone();
-        inputs.call();
+        let instance = self.capability.instance.clone();
+        instance.inputs.call();
         let Some((statements, allowance)) = self.capability.statements() else {
             return Ok(self.table().push(Pending::Ready(Err(wit::Error::Denied)))?);
         };
@@ -222,9 +223,9 @@ impl Access<'_, Postgres> {
             Err(error) => Pending::Ready(Err(error.into())),
             Ok(statement) => {
                 let (reply, answer) = oneshot::channel();
-                let recorder = inputs.recorder().filter(|_| !matches!(destination, Destination::Repeated(_)));
-                let noted = recorder.and_then(|recorder| NotedQuery::open(recorder, &statement));
-                let job = Job { statement, ends, reply, noted };
+                let is_repeated = matches!(destination, Destination::Repeated(_));
+                let observed = (!is_repeated).then(|| Observed::begin(&instance, &statement));
+                let job = Job { statement, ends, reply, observed };
                 match destination {
                     Destination::Pool => statements.start(job),
                     Destination::Repeated(period) => statements.repeat(job, period),

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use wasmtime::component::ResourceTableError;
 
 use super::backend::{Database, DatabaseConnection};
-use super::noted::NotedQuery;
+use super::observed::Observed;
 use crate::capability::limits::MAX_HANDLES;
 use crate::capability::scope::Scope;
 use crate::clock::Moment;
@@ -37,7 +37,7 @@ pub struct Job {
     pub statement: Statement,
     pub ends: Option<TransactionEnd>,
     pub reply: oneshot::Sender<Result<Reply, Error>>,
-    pub noted: Option<NotedQuery>,
+    pub observed: Option<Observed>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -175,8 +175,8 @@ impl Statements {
             () = job.reply.closed() => Attempt::DroppedByPlugin,
             reply = run => Attempt::Answered(reply),
         };
-        if let (Attempt::Answered(reply), Some(noted)) = (&attempt, &job.noted) {
-            noted.answered(reply);
+        if let (Attempt::Answered(reply), Some(observed)) = (&attempt, job.observed.take()) {
+            observed.end(reply);
         }
         match &attempt {
             // Rolling back is how a plugin tidies up after an outage, and no sign that it is over.
