@@ -18,6 +18,8 @@ pub struct MemberId(pub u64);
 #[derive(Clone, Debug)]
 pub struct Report {
     pub member: MemberId,
+    /// Sent only by one that may become the holder of a singleton or of the lock on runs.
+    pub host_name: Option<&'static str>,
     pub session: u64,
     pub sequence: u64,
     /// Only a session that has never been answered may be created, so a lapsed one is never revived.
@@ -59,6 +61,8 @@ pub struct Reply {
     /// How long until something changes with time alone.
     pub news_in: Duration,
     pub has_lock: bool,
+    /// The name of another host that leads the singleton, or else has the lock on runs.
+    pub holder: Option<String>,
     pub book: Option<RunBook>,
     /// The report's step was made.
     pub stepped: bool,

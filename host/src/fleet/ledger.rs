@@ -40,6 +40,8 @@ pub struct Ledger {
 /// A member's session, as of its last report.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Account {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    host_name: Option<String>,
     session: u64,
     sequence: u64,
     expires: Moment,
@@ -129,6 +131,7 @@ impl Ledger {
         let Some(account) = self.accounts.get_mut(&report.member) else { return false };
         self.held = self.held.saturating_sub(report.released.saturating_sub(account.released));
         self.window.load.add(report.load.since(account.load));
+        account.host_name = account.host_name.take().or_else(|| report.host_name.map(str::to_owned));
         account.sequence = report.sequence;
         account.expires = now + report.lease;
         account.terms = report.terms;
@@ -173,6 +176,7 @@ impl Ledger {
         let expiries = self.accounts.values().map(|account| account.expires);
         let next_change =
             expiries.chain(self.window.ends).chain(rate_eases).chain((!is_open).then_some(self.opens)).min();
+        let holder = self.leader.or(self.runner).filter(|holder| *holder != report.member);
         Reply {
             granted: self.accounts.get(&report.member).map_or(0, |account| account.granted),
             limit: self.limit,
@@ -180,6 +184,7 @@ impl Ledger {
             obstacle: obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle)),
             news_in: next_change.unwrap_or(Moment::NEVER).since(now),
             has_lock: self.runner == Some(report.member),
+            holder: holder.and_then(|holder| self.accounts.get(&holder)?.host_name.clone()),
             book: self.book,
             stepped: step.is_some(),
             ended,
@@ -262,6 +267,7 @@ impl Account {
 
     fn opened_by(report: &Report) -> Self {
         Self {
+            host_name: None,
             session: report.session,
             sequence: 0,
             expires: Moment::ZERO,

@@ -15,6 +15,7 @@ use crate::text::Exact;
 
 /// The part of a lease that a host uses. The rest is its margin for stopping iterations.
 const USABLE: f64 = 0.8;
+const CHANGES_KEPT: usize = 100;
 
 pub struct Membership {
     member: MemberId,
@@ -201,6 +202,7 @@ impl Membership {
         self.sequence += 1;
         Some(Report {
             member: self.member,
+            host_name: (self.lease.is_some() && (terms.singleton || lock.locks_runs)).then(crate::text::host_name),
             session: session.number,
             sequence: self.sequence,
             opening: session.valid_until.is_none(),
@@ -241,6 +243,8 @@ impl Membership {
                 // An opening report may still arrive, even at a later ledger, and must not pass for the live session.
                 self.session.number += u64::from(self.session.valid_until.is_none());
                 self.throttle.held_back = Some(Hold::away(self.server));
+                self.throttle.away_since.get_or_insert(now);
+                self.throttle.holder = None;
             }
         }
     }
@@ -277,6 +281,13 @@ impl Membership {
         }
         let hold = reply.obstacle.map(|obstacle| Hold::of(obstacle, self.server));
         self.describe_hold(hold).map(EventKind::info).into_iter().for_each(emit);
+        if reply.limit != self.throttle.limit {
+            let changes = &mut self.throttle.changes;
+            changes.drain(..(changes.len() + 1).saturating_sub(CHANGES_KEPT));
+            changes.push((now, self.throttle.limit, reply.limit));
+        }
+        self.throttle.away_since = None;
+        self.throttle.holder.clone_from(&reply.holder);
         self.throttle.limit = reply.limit;
         self.throttle.maximum = reply.maximum;
         self.throttle.held_back = hold;

@@ -40,6 +40,11 @@ pub trait Fleet: Send + Sync {
     async fn pauses(&self, remembered: BTreeSet<String>) -> watch::Receiver<BTreeSet<String>>;
 
     async fn set_paused(&self, name: &str, paused: bool) -> anyhow::Result<()>;
+
+    /// False once an attempt to reach its server has failed, until one succeeds.
+    fn is_reachable(&self) -> bool {
+        true
+    }
 }
 
 /// One member's way to a ledger that is kept on a server.

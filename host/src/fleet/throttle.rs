@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::exchange::Obstacle;
+use crate::clock::Moment;
 use crate::config::FleetServer;
 
 /// Where a loop's limit stands.
@@ -15,6 +16,14 @@ pub struct Throttle {
     pub maximum: u32,
     /// Why nothing is granted here for now, apart from the limit.
     pub held_back: Option<Hold>,
+    /// The other host that runs this singleton, or that has the current run.
+    pub holder: Option<String>,
+    /// Since when the fleet's server has been away.
+    #[serde(skip)]
+    pub(crate) away_since: Option<Moment>,
+    /// The latest changes of the limit, by any host: when, from what and to what.
+    #[serde(skip)]
+    pub(crate) changes: Vec<(Moment, u32, u32)>,
     /// Steps that this host made, in the order of `Strategy::ALL`.
     #[serde(skip)]
     pub(crate) steps: [u64; 3],
@@ -42,6 +51,10 @@ pub enum Hold {
 }
 
 impl Hold {
+    pub(crate) fn is_outage(self) -> bool {
+        matches!(self, Self::RedisAway | Self::PostgresAway)
+    }
+
     pub(super) fn away(server: Option<FleetServer>) -> Self {
         if server == Some(FleetServer::Postgres) { Self::PostgresAway } else { Self::RedisAway }
     }

@@ -105,6 +105,10 @@ impl Fleet for PostgresFleet {
         }))
     }
 
+    fn is_reachable(&self) -> bool {
+        *self.shared.condition.lock() != Condition::Away
+    }
+
     /// The journal is in the same Postgres, so it can know no better.
     async fn pauses(&self, _: BTreeSet<String>) -> watch::Receiver<BTreeSet<String>> {
         let _too_slow = tokio::time::timeout(FIRST_CONTACT, self.shared().tried.cancelled()).await;

@@ -45,6 +45,7 @@ fn the_script_answers_as_the_ledger_does() {
 fn first_report(member: MemberId, random: &mut Rng) -> Report {
     Report {
         member,
+        host_name: random.choice([None, Some("a"), Some("b")]).flatten(),
         session: 0,
         sequence: 1,
         opening: true,

@@ -93,6 +93,10 @@ impl Link {
         !cut_off.is_empty()
     }
 
+    pub fn is_reachable(&self) -> bool {
+        !self.tried.is_cancelled() || self.current.lock().is_some()
+    }
+
     pub fn run_id(&self) -> String {
         self.current.lock().as_ref().map(|current| current.connection.run_id().to_owned()).unwrap_or_default()
     }

@@ -70,6 +70,10 @@ impl Fleet for RedisFleet {
     async fn set_paused(&self, name: &str, paused: bool) -> anyhow::Result<()> {
         self.link().exchange_pauses(Some((name, paused))).await
     }
+
+    fn is_reachable(&self) -> bool {
+        self.link.is_reachable()
+    }
 }
 
 #[async_trait]

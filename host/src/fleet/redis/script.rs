@@ -15,6 +15,8 @@ use crate::policy::throttle::Budgets;
 #[derive(Serialize)]
 struct LuaReport<'a> {
     id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_name: Option<&'a str>,
     channel: &'a str,
     session: u64,
     sequence: u64,
@@ -45,6 +47,7 @@ struct LuaReply {
     /// In milliseconds.
     news_in: u64,
     has_lock: bool,
+    holder: Option<String>,
     book: Option<RunBook>,
     #[serde(default)]
     stepped: bool,
@@ -104,6 +107,7 @@ pub fn call<'a>(
 ) -> serde_json::Result<ScriptInvocation<'a>> {
     let mut call = script.arg(serde_json::to_string(&LuaReport {
         id: report.member.to_string(),
+        host_name: report.host_name,
         channel,
         session: report.session,
         sequence: report.sequence,
@@ -138,6 +142,7 @@ pub fn answer(returned: &str) -> serde_json::Result<Answer> {
         obstacle: reply.obstacle,
         news_in: Duration::from_millis(reply.news_in),
         has_lock: reply.has_lock,
+        holder: reply.holder,
         book: reply.book,
         stepped: reply.stepped,
         ended: reply.ended.map(window),

@@ -79,6 +79,7 @@ local function receive()
     }
     hosts[report.id] = host
   end
+  host.name = host.name or report.host_name
   host.sequence = report.sequence
   loop.held = loop.held - (report.released - host.released)
   host.released = report.released
@@ -234,6 +235,8 @@ if caller then
   pass_lock(now >= loop.opens and not standing_by)
   if loop.book then follow_claims() end
   reply.has_lock, reply.book = loop.runner == report.id, loop.book
+  local holder = loop.leader or loop.runner
+  reply.holder = holder and holder ~= report.id and (host_by(holder) or {}).name or nil
   requeue(caller, standing_by and 0 or math.max(0, report.wanted - caller.granted))
   reply.obstacle = (now < loop.opens and 'not-open') or (standing_by and 'standing-by')
     or (is_spent() and 'budget-spent') or nil
