@@ -26,6 +26,8 @@ pub struct HistoryEntry {
     pub count: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backtrace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording: Option<String>,
     /// The last lines that the plugin printed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub output: Vec<String>,

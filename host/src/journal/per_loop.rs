@@ -131,6 +131,7 @@ impl OneLoop {
             reason: Some(reason.to_string()),
             count: Some(count),
             backtrace: past.failure.backtrace.as_deref().map(shortened),
+            recording: past.failure.recording.as_deref().map(str::to_owned),
             output: messages(printed.iter().filter(|line| line.iteration == Some(past.iteration))),
             ..entry(&name, at, "failure", &past.failure.message)
         })

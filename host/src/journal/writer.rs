@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::database::Row;
+use super::entry::HistoryEntry;
 use super::store::Store;
 use crate::background::Background;
 use crate::binary::Binary;
@@ -98,6 +99,12 @@ impl Journal {
     /// What is remembered of one loop, or of all.
     pub async fn recall(&self, loop_name: Option<&str>) -> HashMap<String, Memory> {
         self.read(self.store.memories(loop_name)).await.unwrap_or_default()
+    }
+
+    /// A loop's latest runs and failures, newest first.
+    pub async fn history(&self, loop_name: &str, limit: usize) -> anyhow::Result<Vec<HistoryEntry>> {
+        anyhow::ensure!(!self.state.lock().is_off, "it is turned off, as the log says");
+        self.store.history(Some(loop_name), false, limit).await
     }
 
     pub async fn plugin(&self, digest: &str) -> anyhow::Result<Binary> {

@@ -12,6 +12,7 @@ use crate::event::EventKind;
 use crate::fleet::{Answer, Throttle};
 use crate::outcome::{Failure, Outcome};
 use crate::policy::catch_up::RunBook;
+use crate::policy::flapping::Relapses;
 
 #[derive(Debug)]
 pub enum Input<V> {
@@ -148,6 +149,8 @@ pub struct View {
     pub throttle: Option<Throttle>,
     /// The digest of the code that was last rolled back.
     pub barred: Option<String>,
+    pub is_on_probation: bool,
+    pub relapses: Relapses,
 }
 
 #[derive(Clone, Debug)]

@@ -36,6 +36,9 @@ pub struct Health {
     /// Failures since the last success. Not all of them need have been on one lane or version.
     pub consecutive_failures: u32,
     pub latest_failed: bool,
+    /// When the first of those failures ended.
+    #[serde(default)]
+    pub failing_since: Option<Timestamp>,
     /// Why it has given up, if it has.
     pub gave_up: Option<String>,
 }

@@ -49,6 +49,11 @@ impl<V: Version> Versions<V> {
         self.probation.is_none()
     }
 
+    /// Whether failing now would bring other code back.
+    pub fn is_on_probation(&self) -> bool {
+        self.probation.is_some() && self.fallback.is_some() && self.current.settings().rollback
+    }
+
     /// The version whose code last passed.
     pub fn last_passed(&self) -> Option<&V> {
         if self.has_passed() { Some(&self.current) } else { self.fallback.as_ref() }

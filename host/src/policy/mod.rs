@@ -3,6 +3,7 @@
 pub mod blame;
 pub mod catch_up;
 mod cron;
+pub mod flapping;
 pub mod pacing;
 pub mod probation;
 pub mod rate;

@@ -11,6 +11,8 @@ use crate::config::OnGiveUp;
 use crate::event::EventKind;
 use crate::lifecycle::messages::GaveUp;
 use crate::lifecycle::{Action, Health, Memory, Note, PastFailure, Version};
+use crate::outcome::Reason;
+use crate::policy::flapping::Relapses;
 
 /// How far behind the journal's last success may be, while nothing fails.
 const SUCCESS_PERIOD: Duration = Duration::from_mins(1);
@@ -19,7 +21,9 @@ const SUCCESS_PERIOD: Duration = Duration::from_mins(1);
 pub struct HealthRecord {
     last_success: Option<Timestamp>,
     last_failure: Option<Arc<PastFailure>>,
-    latest_failed: bool,
+    /// `None` unless the latest iteration failed.
+    failing_since: Option<Timestamp>,
+    pub relapses: Relapses,
     /// Failures in a row that an earlier process saw. They are shown, and count toward nothing.
     pub earlier_failures: u32,
     /// Until then the journal need not hear of a success. `None` means that it wants the next.
@@ -37,7 +41,7 @@ pub struct NotedVersions {
 impl HealthRecord {
     /// The last failure, unless a success has followed it.
     pub fn current_failure(&self) -> Option<&Arc<PastFailure>> {
-        self.last_failure.as_ref().filter(|_| self.latest_failed && self.has_any_outcome)
+        self.last_failure.as_ref().filter(|_| self.failing_since.is_some() && self.has_any_outcome)
     }
 
     pub fn wants_success(&self) -> bool {
@@ -66,8 +70,9 @@ impl<V: Version> LoopMachine<V> {
         }
         self.gave_up = health.gave_up.map(|why| GaveUp { why, action: OnGiveUp::Restart });
         self.health.last_success = health.last_success;
+        let last_failed = health.last_failure.as_ref().filter(|_| health.latest_failed).map(|last| last.at);
+        self.health.failing_since = health.failing_since.or(last_failed);
         self.health.last_failure = health.last_failure;
-        self.health.latest_failed = health.latest_failed;
         self.health.earlier_failures = health.consecutive_failures;
         self.noted.barred.clone_from(&rolled_back);
         self.versions.recall(passed.as_deref(), rolled_back);
@@ -82,11 +87,15 @@ impl<V: Version> LoopMachine<V> {
         }
     }
 
-    pub(super) fn record_failure(&mut self, failure: PastFailure, scheduled_for: Option<Timestamp>) {
+    pub(super) fn record_failure(&mut self, now: Moment, failure: PastFailure, scheduled_for: Option<Timestamp>) {
         let failure = Arc::new(failure);
         self.revision += 1;
         self.health.has_any_outcome = true;
-        self.health.latest_failed = true;
+        // Lanes that share a key meet conflicts as a matter of course.
+        if self.health.failing_since.is_none() && failure.failure.reason != Reason::Conflict {
+            self.health.relapses.add(failure.iteration, now);
+        }
+        self.health.failing_since.get_or_insert(failure.at);
         self.health.success_noted_until = None;
         self.health.last_failure = Some(failure.clone());
         self.actions.push_back(Action::Note(Note::Failure { failure, scheduled_for }));
@@ -124,14 +133,15 @@ impl<V: Version> LoopMachine<V> {
             last_success: self.health.last_success,
             last_failure: self.health.last_failure.clone(),
             consecutive_failures: self.lanes.longest_streak().saturating_add(self.health.earlier_failures),
-            latest_failed: self.health.latest_failed,
+            latest_failed: self.health.failing_since.is_some(),
+            failing_since: self.health.failing_since,
             gave_up: self.gave_up.as_ref().map(|gave_up| gave_up.why.clone()),
         }
     }
 
     fn mark_healthy(&mut self, success: Timestamp) {
         self.health.last_success = Some(success);
-        self.health.latest_failed = false;
+        self.health.failing_since = None;
         self.health.earlier_failures = 0;
         if self.give_up_action() == Some(OnGiveUp::Restart) {
             self.gave_up = None;

@@ -251,6 +251,7 @@ impl<V: Version> LoopMachine<V> {
         self.revision += 1;
         self.discard_idle_lanes();
         self.lanes.forget_failures();
+        self.health.relapses = Default::default();
         if self.phase == Phase::Active {
             let settings = self.versions.current().settings();
             self.lanes.configure(settings.lanes(), settings.schedule.is_none().then_some(settings.wait_time));

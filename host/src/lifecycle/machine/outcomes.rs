@@ -30,6 +30,7 @@ impl<V: Version> LoopMachine<V> {
             }
             Err(failure) => {
                 self.record_failure(
+                    now.moment,
                     PastFailure { at: now.wall, iteration: permit.number, failure: failure.clone() },
                     permit.scheduled_for,
                 );

@@ -40,6 +40,8 @@ impl<V: Version> LoopMachine<V> {
             runs: self.settings().schedule.as_ref().map(|_| self.runs.tally()),
             throttle: self.membership.throttle().cloned(),
             barred: self.versions.barred().map(str::to_owned),
+            is_on_probation: self.versions.is_on_probation(),
+            relapses: self.health.relapses,
         }
     }
 }
