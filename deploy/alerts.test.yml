@@ -59,12 +59,12 @@ tests:
         alertname: WasmIterateLoopStarved
         exp_alerts:
           - exp_labels: { severity: warning, loop: starved }
-            exp_annotations: { summary: "starved gets no slot; is the fleet's Postgres or Redis up?" }
+            exp_annotations: { summary: "starved gets no slot" }
       - eval_time: 40m
         alertname: WasmIterateLoopThrottled
         exp_alerts:
           - exp_labels: { severity: warning, loop: greedy }
-            exp_annotations: { summary: greedy is held below half of its maximum }
+            exp_annotations: { summary: greedy is held far down by its database budget }
       - eval_time: 40m
         alertname: WasmIterateLogDropped
         exp_alerts:

@@ -60,6 +60,8 @@ mod event;
 mod fleet;
 #[cfg(fuzzing)]
 mod fuzz;
+#[cfg(feature = "cli")]
+mod health;
 #[cfg(feature = "plugins")]
 mod journal;
 mod lifecycle;
@@ -93,6 +95,8 @@ mod text;
 mod threads;
 mod tls;
 #[cfg(feature = "plugins")]
+mod traces;
+#[cfg(feature = "plugins")]
 mod wake;
 
 pub use jiff::Timestamp;
@@ -104,11 +108,11 @@ pub use crate::config::{
     Size, TrustedKey, Urgency, WakeSource,
 };
 pub use crate::error::Error;
-pub use crate::event::{Event, EventKind, Level, RunCause, RunOutcome, Started};
+pub use crate::event::{Event, EventKind, Level, RunCause, RunOutcome, Started, TraceId};
 pub use crate::fleet::{DatabaseLoad, Hold, QueryTimer, Throttle};
 pub use crate::lifecycle::{Ending, PastFailure};
 pub use crate::outcome::{Failure, Next, Outcome, Reason};
 pub use crate::policy::catch_up::CatchUp;
 pub use crate::policy::rate::Rate;
 pub use crate::policy::schedule::Schedule;
-pub use crate::supervisor::{CurrentIteration, Events, Iteration, Loop, LoopState, Running, Status};
+pub use crate::supervisor::{CurrentIteration, Events, Iteration, Loop, LoopState, Running, Status, WaitingFor};

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use crate::clock::Moment;
 use crate::error::Error;
 use crate::lifecycle::{Command, Stage};
-use crate::observe::Heartbeat;
+use crate::observe::{Heartbeat, Remarks};
 use crate::supervisor::Running;
 
 /// A loop stays here until it is disposable: removed or disowned, and not active.
@@ -23,6 +23,7 @@ pub struct RegisteredLoop {
     pub name: String,
     pub running: Running,
     pub heartbeat: Arc<Heartbeat>,
+    pub remarks: Arc<Remarks>,
     #[cfg(feature = "plugins")]
     pub plugin: Option<PluginLoop>,
 }
@@ -117,5 +118,12 @@ impl RegisteredLoop {
     /// The version that new iterations run.
     pub fn current_plugin(&self) -> Option<Arc<crate::plugin::Plugin>> {
         Some(self.plugin.as_ref()?.driver.handler())
+    }
+}
+
+#[cfg(feature = "cli")]
+impl RegisteredLoop {
+    pub fn health(&self, now: jiff::Timestamp) -> crate::health::LoopHealth {
+        crate::health::LoopHealth::new(now, self.running.status(), &self.remarks.get())
     }
 }

@@ -1,6 +1,7 @@
 //! Small helpers for text that people read.
 
 use std::fmt::{self, Write};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// The longest message or line of output, in bytes.
@@ -8,6 +9,13 @@ pub const MAX_LINE: usize = 16 * 1024;
 
 /// What a request says of its sender, unless a plugin says otherwise.
 pub const USER_AGENT: &str = concat!("wasm-iterate/", env!("CARGO_PKG_VERSION"));
+
+/// The machine's name and the process's id, by which people tell the hosts of a fleet apart.
+pub fn host_name() -> &'static str {
+    static NAME: LazyLock<String> =
+        LazyLock::new(|| format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id()));
+    &NAME
+}
 
 /// Cuts a plugin's text to [`MAX_LINE`].
 pub fn shorten(mut text: String) -> String {

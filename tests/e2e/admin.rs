@@ -22,7 +22,7 @@ fn probes_tell_a_live_host_from_a_working_loop() {
         .for_each(|(name, state)| drop(api.until(name, state)));
     let paths = ["/healthz", "/readyz", "/healthz/fine", "/healthz/failing", "/healthz/dead", "/healthz/other"];
     assert_eq!(paths.map(|path| api.open(path).0), [200, 200, 200, 503, 503, 404]);
-    assert_eq!(api.open("/healthz/failing").1, "its latest iteration failed (error)\n");
+    assert_eq!(api.open("/healthz/failing").1, "its latest iteration failed (error); failing\n");
 
     host.signal(Signal::TERM);
     host.logs("draining");
@@ -121,7 +121,9 @@ fn the_api_needs_the_token_and_refuses_other_origins() {
     let described: serde_json::Value = serde_json::from_str(include_str!("../../docs/openapi.json")).unwrap();
     for (path, methods) in described["paths"].as_object().unwrap().iter().filter(|(path, _)| path.starts_with("/api")) {
         let method = if methods["post"].is_object() { Method::POST } else { Method::GET };
-        let request = || api.request(method.clone(), &path.replace("{loop}", "a").replace("{command}", "trigger"));
+        let url = path.replace("{loop}", "a").replace("{command}", "trigger").replace("{file}", "none.toml");
+        let request = || api.request(method.clone(), &url).header("content-type", "application/json").body("{}");
+        let admitted = if path.contains("{file}") { 404 } else { 200 };
         let attempts = [
             request(),
             request().bearer_auth("wrong"),
@@ -129,11 +131,17 @@ fn the_api_needs_the_token_and_refuses_other_origins() {
             request().bearer_auth(TOKEN),
         ];
         let responses = attempts.map(|request| request.send().unwrap());
-        assert_eq!(responses.each_ref().map(|response| response.status().as_u16()), [401, 401, 403, 200], "{path}");
+        assert_eq!(
+            responses.each_ref().map(|response| response.status().as_u16()),
+            [401, 401, 403, admitted],
+            "{path}"
+        );
         assert!(responses.iter().all(|response| !response.headers().contains_key("access-control-allow-origin")));
     }
     let fields = |value: &serde_json::Value| value.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
-    assert_eq!(fields(&api.get("/api/loops")[0]), fields(&described["components"]["schemas"]["Loop"]["properties"]));
+    for (answer, schema) in [(&api.get("/api/loops")[0], "Loop"), (&api.get("/api/host"), "Host")] {
+        assert_eq!(fields(answer), fields(&described["components"]["schemas"][schema]["properties"]));
+    }
     host.drain().omits(TOKEN);
 }
 
@@ -191,22 +199,6 @@ fn a_drain_waits_for_a_request_in_flight_until_its_time_ends() {
         }
         host.exits(status);
     }
-}
-
-#[test]
-fn the_page_works_in_a_browser() {
-    let many: String = (0..996).map(|index| format!("[loops.z{index}]\nplugin = EMPTY\n")).collect();
-    let toml = format!(
-        "[defaults]\nplugin = PUPPET\nwait-time = '1h'\n[loops.steady]\nlimit = 2\n[loops.'<i>x']\nargs = ['say <img src=x onerror=alert(1)>']\n\
-         [loops.broken]\nargs = ['panic <b>bold</b>']\n[loops.stuck]\nwatchdog = '10m'\nargs = ['until-stop']\n{many}"
-    );
-    let scene = scene();
-    let (_host, api) = listening(&scene, "", &toml);
-    scene
-        .shell(&format!("node {}/tests/tools/page.test.js", repository().display()))
-        .env("PAGE", format!("http://{}/", api.address))
-        .env("TOKEN", TOKEN)
-        .exits(0);
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::extract::{Path, Query, State};
@@ -12,52 +11,37 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use futures_util::Stream;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::oneshot;
 
 use super::access::{Token, require_token};
 use super::follow::trigger_and_follow;
-use super::response::{Refusal, off_thread};
-use super::{AdminState, ReloadRequest};
+use super::response::{Refusal, find};
+use super::{AdminState, ReloadRequest, views};
 use crate::fleet::Hold;
-use crate::observe::Line;
-use crate::registry::RegisteredLoop;
-use crate::supervisor::{LoopState, RecentIteration, Status};
+use crate::health::Phase;
+use crate::supervisor::{LoopState, Status};
 
 pub fn routes(token: &str) -> Router<Arc<AdminState>> {
     Router::new()
-        .route("/api/loops", get(list))
-        .route("/api/loops/{name}", get(show))
+        .route("/api/host", get(views::host))
+        .route("/api/overview", post(views::overview))
+        .route("/api/loops", get(views::list))
+        .route("/api/loops/{name}", get(views::detail))
+        .route("/api/history/{name}", get(views::history))
+        .route("/api/recordings/{name}/{file}", get(views::recording))
         .route("/api/loops/{name}/{command}", post(command))
         .route("/api/reload", post(reload_all))
         .route("/api/events", get(events))
         .route_layer(middleware::from_fn_with_state(Token::new(token), require_token))
 }
 
-#[derive(Serialize)]
-struct Detail {
-    #[serde(flatten)]
-    status: Status,
-    recent: Vec<RecentIteration>,
-    output: Vec<Arc<Line>>,
-}
-
 #[derive(Deserialize)]
 struct CommandOptions {
     #[serde(default)]
     wait: bool,
-}
-
-async fn list(State(admin): State<Arc<AdminState>>) -> Response {
-    off_thread(move || Json(admin.registry.all().iter().map(|one| one.running.status()).collect::<Vec<_>>())).await
-}
-
-async fn show(State(admin): State<Arc<AdminState>>, Path(name): Path<String>) -> Result<Json<Detail>, Refusal> {
-    let RegisteredLoop { running, plugin, .. } = &*find(&admin, &name)?;
-    let output = plugin.as_ref().map(|plugin| plugin.tail.lines()).unwrap_or_default();
-    Ok(Json(Detail { status: running.status(), recent: running.recent(), output }))
 }
 
 async fn command(
@@ -156,33 +140,13 @@ async fn events(State(admin): State<Arc<AdminState>>) -> Sse<impl Stream<Item = 
 }
 
 fn accepting(admin: &AdminState) -> Result<(), Refusal> {
-    if admin.draining.is_cancelled() {
-        return Err(draining());
+    match admin.phase() {
+        Phase::Draining => Err(draining()),
+        Phase::Loading => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the host is still loading its plugins".into())),
+        Phase::Running => Ok(()),
     }
-    admin
-        .ready
-        .load(Relaxed)
-        .then_some(())
-        .ok_or_else(|| Refusal(StatusCode::SERVICE_UNAVAILABLE, "the host is still loading its plugins".into()))
 }
 
 fn draining() -> Refusal {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, "the host is draining".into())
-}
-
-fn find(admin: &AdminState, name: &str) -> Result<Arc<RegisteredLoop>, Refusal> {
-    admin.registry.get(name).ok_or_else(|| {
-        let all = admin.registry.all();
-        let nearest = crate::text::nearest(
-            &name[..name.floor_char_boundary(128)],
-            all.iter().map(|registered| registered.name.as_str()),
-        );
-        Refusal(
-            StatusCode::NOT_FOUND,
-            format!(
-                "there is no such loop{}",
-                nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
-            ),
-        )
-    })
 }

@@ -13,6 +13,7 @@ use axum::routing::get;
 use super::AdminState;
 use super::response::off_thread;
 use crate::event::RunOutcome;
+use crate::health::{ConditionKind, HostFacts, LoopHealth, Phase};
 use crate::outcome::Reason;
 use crate::plugin::Plugin;
 use crate::policy::throttle::Strategy;
@@ -31,6 +32,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
 
 struct Scrape {
     loops: Vec<Subject>,
+    host: HostFacts,
     dropped_records: u64,
 }
 
@@ -38,6 +40,7 @@ struct Subject {
     /// `loop="NAME"`
     label: String,
     status: Status,
+    conditions: Vec<ConditionKind>,
     registered: Arc<RegisteredLoop>,
     plugin: Option<Arc<Plugin>>,
 }
@@ -48,6 +51,9 @@ type Simple = (&'static str, &'static str, fn(&Subject) -> Option<f64>);
 const SIMPLE: &[Simple] = &[
     ("last_success_timestamp_seconds", "When an iteration last succeeded, or 0.", |s| {
         Some(seconds(s.status.last_success))
+    }),
+    ("failing_since_timestamp_seconds", "When the first failure since the last success ended.", |s| {
+        Some(seconds(Some(s.status.failing_since?)))
     }),
     ("consecutive_failures", "Failures in a row on the worst lane.", |s| Some(s.status.consecutive_failures.into())),
     ("running_lanes", "Lanes in an iteration.", |s| Some(s.status.running.into())),
@@ -78,13 +84,52 @@ const SIMPLE: &[Simple] = &[
 
 impl Scrape {
     fn new(admin: &AdminState) -> Self {
-        let subject = |registered: Arc<RegisteredLoop>| Subject {
-            label: format!("loop=\"{}\"", Label(&registered.name)),
-            status: registered.running.status(),
-            plugin: registered.current_plugin(),
-            registered,
+        let host = admin.facts();
+        let subject = |registered: Arc<RegisteredLoop>| {
+            let LoopHealth { status, conditions, .. } = registered.health(host.now);
+            Subject {
+                label: format!("loop=\"{}\"", Label(&registered.name)),
+                status,
+                conditions: conditions.iter().map(|condition| condition.kind).collect(),
+                plugin: registered.current_plugin(),
+                registered,
+            }
         };
-        Self { loops: admin.registry.all().into_iter().map(subject).collect(), dropped_records: admin.log.dropped() }
+        Self {
+            loops: admin.registry.all().into_iter().map(subject).collect(),
+            host,
+            dropped_records: admin.log.dropped(),
+        }
+    }
+
+    fn health(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = family(f, "loop_state", "1, with what the loop is doing.")?;
+        for Subject { label, status, .. } in &self.loops {
+            writeln!(f, "{name}{{{label},state=\"{}\"}} 1", status.state.as_str())?;
+        }
+        let name = family(f, "loop_condition", "1 for each thing that is the matter with the loop.")?;
+        for Subject { label, conditions, .. } in &self.loops {
+            conditions
+                .iter()
+                .try_for_each(|kind| writeln!(f, "{name}{{{label},condition=\"{}\"}} 1", kind.as_str()))?;
+        }
+        let name = family(f, "host_phase", "1 for the phase that the host is in.")?;
+        for phase in Phase::ALL {
+            writeln!(f, "{name}{{phase=\"{}\"}} {}", phase.as_str(), u8::from(phase == self.host.phase))?;
+        }
+        for (name, help, value) in [
+            ("host_stuck", "1 while supervision does not work.", self.host.stuck.is_some()),
+            ("host_fleet_unreachable", "1 while the fleet's Redis or Postgres is away.", !self.host.fleet_reachable),
+            (
+                "host_reload_rejected",
+                "1 while the file of loops is not what runs.",
+                self.host.rejected_reload.is_some(),
+            ),
+        ] {
+            let name = family(f, name, help)?;
+            writeln!(f, "{name} {}", u8::from(value))?;
+        }
+        Ok(())
     }
 
     fn outcomes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -132,6 +177,7 @@ impl Scrape {
 
 impl Display for Scrape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.health(f)?;
         self.outcomes(f)?;
         self.durations(f)?;
         for (name, help, read) in SIMPLE {

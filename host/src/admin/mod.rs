@@ -10,6 +10,7 @@ mod probes;
 mod response;
 mod server;
 mod state;
+mod views;
 
 pub use server::Server;
 pub use state::{AdminState, ReloadChannel, ReloadRequest};

@@ -1,16 +1,15 @@
 //! Liveness and readiness. Each answer is one line, with nothing in it from a plugin.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::get;
+use jiff::Timestamp;
 
 use super::AdminState;
-use crate::clock::Moment;
-use crate::supervisor::LoopState;
+use crate::health::{ConditionKind, LoopHealth, Phase};
 
 type Answer = (StatusCode, String);
 
@@ -19,30 +18,33 @@ pub fn routes() -> Router<Arc<AdminState>> {
 }
 
 async fn live(State(admin): State<Arc<AdminState>>) -> Answer {
-    answer(admin.liveness.check(Moment::now()).map(|()| "supervision works"))
+    answer(admin.facts().stuck.map_or(Ok("supervision works"), Err))
 }
 
 async fn ready(State(admin): State<Arc<AdminState>>) -> Answer {
-    answer(match (admin.draining.is_cancelled(), admin.ready.load(Relaxed)) {
-        (true, _) => Err("draining"),
-        (false, false) => Err("loading plugins"),
-        (false, true) => Ok("every plugin is loaded"),
+    answer(match admin.phase() {
+        Phase::Draining => Err("draining"),
+        Phase::Loading => Err("loading plugins"),
+        Phase::Running => Ok("every plugin is loaded"),
     })
 }
 
 async fn loop_health(State(admin): State<Arc<AdminState>>, Path(name): Path<String>) -> Answer {
-    let Some(status) = admin.registry.get(&name).map(|registered| registered.running.status()) else {
-        return if admin.ready.load(Relaxed) {
-            (StatusCode::NOT_FOUND, "there is no such loop\n".into())
-        } else {
-            answer(Err("loading plugins"))
-        };
+    let LoopHealth { status, conditions, .. } = match (admin.registry.get(&name), admin.phase()) {
+        (Some(registered), _) => registered.health(Timestamp::now()),
+        (None, Phase::Loading) => return answer(Err("loading plugins")),
+        (None, _) => return (StatusCode::NOT_FOUND, "there is no such loop\n".into()),
     };
-    match status.last_failure.filter(|_| !status.healthy) {
-        _ if status.state == LoopState::GaveUp => answer(Err("the loop gave up")),
-        Some(last) => answer(Err(&format!("its latest iteration failed ({})", last.failure.reason))),
-        None => answer(Ok("no failure since its last success")),
-    }
+    let verdict =
+        match (conditions.first().map(|gravest| gravest.kind), status.last_failure.filter(|_| !status.healthy)) {
+            (Some(ConditionKind::GaveUp), _) => "the loop gave up".into(),
+            (Some(ConditionKind::Stalled), _) => "its fleet cannot be reached".into(),
+            (_, Some(last)) => format!("its latest iteration failed ({})", last.failure.reason),
+            (_, None) => "no failure since its last success".into(),
+        };
+    let kinds: Vec<_> = conditions.iter().map(|condition| condition.kind.as_str()).collect();
+    let line = if kinds.is_empty() { verdict } else { format!("{verdict}; {}", kinds.join(", ")) };
+    answer(if status.healthy { Ok(&line) } else { Err(&line) })
 }
 
 fn answer(verdict: Result<&str, &str>) -> Answer {

@@ -1,10 +1,15 @@
 //! Answers that several endpoints give.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tokio::sync::Semaphore;
+
+use super::AdminState;
+use crate::registry::RegisteredLoop;
 
 pub struct Refusal(pub StatusCode, pub String);
 
@@ -23,4 +28,21 @@ pub async fn off_thread<R: IntoResponse>(build: impl FnOnce() -> R + Send + 'sta
         build().into_response()
     });
     built.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}
+
+pub fn find(admin: &AdminState, name: &str) -> Result<Arc<RegisteredLoop>, Refusal> {
+    admin.registry.get(name).ok_or_else(|| {
+        let all = admin.registry.all();
+        let nearest = crate::text::nearest(
+            &name[..name.floor_char_boundary(128)],
+            all.iter().map(|registered| registered.name.as_str()),
+        );
+        Refusal(
+            StatusCode::NOT_FOUND,
+            format!(
+                "there is no such loop{}",
+                nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+            ),
+        )
+    })
 }

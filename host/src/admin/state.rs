@@ -2,18 +2,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::clock::Moment;
+use crate::config::{FleetServer, HostSettings};
 use crate::fleet::Fleet;
+use crate::health::{HostFacts, LoopHealth, Phase};
 use crate::journal::Journal;
-use crate::observe::{Feed, Liveness, Log};
+use crate::observe::{Feed, Liveness, Log, Remarks};
 use crate::registry::LoopRegistry;
 
 pub struct AdminState {
     pub registry: Arc<LoopRegistry>,
+    pub settings: Arc<HostSettings>,
+    pub remarks: Arc<Remarks>,
     /// Every plugin is loaded, and its loop started.
     pub ready: AtomicBool,
     pub draining: CancellationToken,
@@ -26,6 +33,35 @@ pub struct AdminState {
     pub log: Arc<Log>,
     pub feed: Arc<Feed>,
     pub reloads: mpsc::Sender<ReloadRequest>,
+}
+
+impl AdminState {
+    pub fn phase(&self) -> Phase {
+        match (self.draining.is_cancelled(), self.ready.load(Relaxed)) {
+            (true, _) => Phase::Draining,
+            (false, false) => Phase::Loading,
+            (false, true) => Phase::Running,
+        }
+    }
+
+    pub fn facts(&self) -> HostFacts {
+        let server_name = |server| if server == FleetServer::Redis { "Redis" } else { "Postgres" };
+        HostFacts {
+            name: crate::text::host_name(),
+            now: Timestamp::now(),
+            phase: self.phase(),
+            stuck: self.liveness.check(Moment::now()).err(),
+            fleet: self.settings.fleet_server().map(server_name),
+            fleet_reachable: self.fleet.is_reachable(),
+            rejected_reload: self.remarks.get().rejection,
+        }
+    }
+
+    /// In the order of their names.
+    pub fn loops(&self) -> Vec<LoopHealth> {
+        let now = Timestamp::now();
+        self.registry.all().iter().map(|one| one.health(now)).collect()
+    }
 }
 
 /// An operator's wish to reload one loop, or all.

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::event::Emitter;
 use crate::fleet::{Fleet, LocalFleet};
 use crate::lifecycle::Command;
-use crate::observe::{Heartbeat, Tail, Tracing};
+use crate::observe::{Heartbeat, Remarks, Tail, Tracing};
 use crate::outcome::Outcome;
 use crate::registry::{LoopRegistry, RegisteredLoop};
 use crate::supervisor::{Driver, Handler, HostContext, Iteration, Loop, Native, Running};
@@ -30,6 +30,8 @@ pub struct Host {
     pub(crate) context: Arc<HostContext>,
     pub(crate) events: Emitter,
     pub(crate) registry: Arc<LoopRegistry>,
+    /// On what concerns no one loop.
+    pub(crate) remarks: Arc<Remarks>,
     #[cfg(feature = "plugins")]
     pub(crate) preparer: super::prepare::Preparer,
     #[cfg(feature = "plugins")]
@@ -132,6 +134,7 @@ impl Host {
                 member_number: Box::new(crate::digest::unique_number),
             }),
             registry: Arc::default(),
+            remarks: Arc::default(),
             events,
         })
     }
@@ -165,12 +168,15 @@ impl Host {
         #[cfg(not(feature = "plugins"))]
         let journal = Box::new(crate::supervisor::journal::NoJournal);
         let events = tail.into_iter().fold(events.with_sink(heartbeat.clone()), |events, tail| events.with_sink(tail));
+        let remarks = Arc::<Remarks>::default();
+        let events = if self.settings().listen.is_some() { events.with_sink(remarks.clone()) } else { events };
         self.registry.add(|observer| {
             let driver = Driver::new(self.context.clone(), events, handler, journal, observer);
             let registered = RegisteredLoop {
                 name,
                 running: Running::of(&driver),
                 heartbeat,
+                remarks,
                 #[cfg(feature = "plugins")]
                 plugin: None,
             };

@@ -31,7 +31,7 @@ impl Host {
 
     pub(super) fn register_plugin(
         &self,
-        Prepared { source, plugin, memory }: Prepared,
+        Prepared { source, plugin, memory, is_source_barred }: Prepared,
     ) -> Result<Arc<RegisteredLoop>, Error> {
         let (grants, tail) = (plugin.grants.clone(), Arc::<Tail>::default());
         let is_read = self.settings().listen.is_some() || self.preparer.journal.is_kept_for(&grants.settings);
@@ -42,6 +42,7 @@ impl Host {
                     ..registered
                 }
             })?;
+        registered.remarks.set_source_barred(is_source_barred);
         registered.running.recall(memory);
         sampler::start(&self.context, &grants, &registered.running);
         self.follow_wake_sources(&registered, &grants);
@@ -49,7 +50,9 @@ impl Host {
     }
 
     /// Puts a version in force, and says whether it differs from the one before.
-    pub(super) fn deploy(&self, registered: &RegisteredLoop, Prepared { source, plugin, .. }: Prepared) -> bool {
+    pub(super) fn deploy(&self, registered: &RegisteredLoop, prepared: Prepared) -> bool {
+        let Prepared { source, plugin, is_source_barred, .. } = prepared;
+        registered.remarks.set_source_barred(is_source_barred);
         let Some(plugin_loop) = &registered.plugin else { return false };
         let old = plugin_loop.driver.handler();
         let has_new_grants = !Arc::ptr_eq(&old.grants, &plugin.grants);

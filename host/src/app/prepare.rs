@@ -17,6 +17,7 @@ use crate::journal::Journal;
 use crate::lifecycle::Memory;
 use crate::plugin::{Code, Demand, Haste, Loader, Plugin};
 use crate::state::{self, StateStore};
+use crate::traces::Tracer;
 
 /// How long a start waits to learn the format of a state store that may be down.
 const STORE_PATIENCE: Duration = Duration::from_secs(3);
@@ -24,6 +25,7 @@ const STORE_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Preparer {
     pub loader: Loader,
     pub journal: Arc<Journal>,
+    pub tracer: Option<Tracer>,
     host: Arc<HostSettings>,
     events: Emitter,
     store: Option<Arc<dyn StateStore>>,
@@ -44,6 +46,8 @@ pub struct Prepared {
     pub source: Source,
     pub plugin: Plugin,
     pub memory: Memory,
+    /// What its source holds was passed over, because it was rolled back.
+    pub is_source_barred: bool,
 }
 
 /// Several loops may share an error.
@@ -58,6 +62,7 @@ impl Preparer {
         Ok(Self {
             loader: Loader::new(&host, events.clone()),
             journal: Journal::new(&host, events.clone(), background),
+            tracer: None,
             events,
             store: state::open(&host).map_err(|error| Error::setting("state-store", error))?,
             private: Arc::new(PrivateFolders::new(host.clone())),
@@ -88,17 +93,17 @@ impl Preparer {
         compilations: &mut Compilations,
     ) -> Vec<Result<Prepared, Error>> {
         self.recall(&mut requests).await;
-        let codes = self.load_all(&requests, host_lanes, haste, compilations).await;
+        let (codes, source_digests) = self.load_all(&requests, host_lanes, haste, compilations).await;
         let uses_state = codes.iter().flatten().any(|code| code.imports_state());
         let any_is_new = requests.iter().any(|request| request.running.is_none());
         let newer_store = if uses_state && any_is_new { self.newer_store().await } else { None };
 
         let (host, store, private) = (self.host.clone(), self.store.clone(), self.private.clone());
-        let count = requests.len();
+        let (count, tracer) = (requests.len(), self.tracer.clone());
         // Grants are checked against the file system, which may be slow to answer.
         let granted = tokio::task::spawn_blocking(move || {
             let obstacle = newer_store.or_else(|| uses_state.then(|| private.reserve_for_state().err()).flatten());
-            let grant = |(request, code): (LoopRequest, Loaded)| {
+            let grant = |((request, code), source_digest): ((LoopRequest, Loaded), Option<String>)| {
                 let LoopConfig { source, settings } = request.config;
                 let code = code.map_err(|problem| match problem.downcast_ref() {
                     Some(Unreachable(why)) => Error::Unreachable { plugin: source.to_string(), problem: why.clone() },
@@ -117,20 +122,26 @@ impl Preparer {
                 let secrets = grants.settings.env.values().chain(&grants.settings.postgres).chain(store_url);
                 let secrets = secrets.chain(grants.settings.http_headers.secrets());
                 let secrets = secrets.filter(|secret| secret.can_rotate()).cloned().collect();
-                Ok(Prepared { source, plugin: Plugin::new(code, grants, secrets), memory: request.memory })
+                Ok(Prepared {
+                    source,
+                    is_source_barred: source_digest.as_ref() != Some(&code.digest),
+                    plugin: Plugin::new(code, grants, secrets, tracer.clone()),
+                    memory: request.memory,
+                })
             };
-            requests.into_iter().zip(codes).map(grant).collect()
+            requests.into_iter().zip(codes).zip(source_digests).map(grant).collect()
         });
         granted.await.unwrap_or_else(|error| (0..count).map(|_| Err(Error::plugin("a plugin", &error))).collect())
     }
 
+    /// For each request, the code to run, and the digest of what its source holds.
     async fn load_all(
         &self,
         requests: &[LoopRequest],
         host_lanes: u32,
         haste: Haste,
         Compilations(compilations): &mut Compilations,
-    ) -> Vec<Loaded> {
+    ) -> (Vec<Loaded>, Vec<Option<String>>) {
         let (mut fetched, mut kept) = (HashMap::new(), HashMap::new());
         let (mut binaries, mut demands) = (Vec::new(), HashMap::<_, Demand>::new());
         for request in requests {
@@ -167,7 +178,8 @@ impl Preparer {
             };
             codes.push(load.await);
         }
-        codes
+        let source_digest = |request: &LoopRequest| Some(fetched[&request.config.source].as_ref().ok()?.digest.clone());
+        (codes, requests.iter().map(source_digest).collect())
     }
 
     /// Reads what the journal has on the loops that are new, unless a plugin could have tampered with it.

@@ -94,14 +94,19 @@ impl Plan {
 impl Reloader<'_> {
     /// Reloads whenever there is cause. A cause that comes during a reload starts it over, with both in mind.
     pub async fn serve(&self, mut sources: ReloadSources) {
+        let mut was_unreadable = false;
         loop {
             let (mut causes, mut compilations) = (Causes::default(), Compilations::default());
             sources.add_next(&mut causes).await;
             systemd::reloading();
             let outcome = loop {
-                let differences = match self.compare(&causes, &mut sources.watcher).await {
+                let compared = self.compare(&causes, &mut sources.watcher).await;
+                if std::mem::replace(&mut was_unreadable, compared.is_err()) && compared.is_ok() {
+                    self.host.remarks.set_rejection(None);
+                }
+                let differences = match compared {
                     Ok(differences) => differences,
-                    Err(error) => break Err(self.reject(None, format!("{error:#}"))),
+                    Err(error) => break Err(self.reject_whole(self.reject(None, format!("{error:#}")))),
                 };
                 tokio::select! {
                     outcome = self.apply(differences, &mut compilations) => break outcome,
@@ -109,6 +114,9 @@ impl Reloader<'_> {
                 }
             };
             systemd::ready(self.host.registry.activity().borrow().active);
+            if outcome.is_ok() && (causes.asked_for_all || !causes.changed.is_empty()) {
+                self.host.remarks.set_rejection(None);
+            }
             match &outcome {
                 Ok(summary) if causes.by_signal => self.host.events.emit(EventKind::info(format!("reload: {summary}"))),
                 Err(_) if !causes.changed.is_empty() => sources.watcher.postpone(&causes.changed),
@@ -172,14 +180,16 @@ impl Reloader<'_> {
         let prepared = self.host.preparer.prepare(requests, host_lanes, haste, compilations).await;
         let (mut ready, mut rejection) = (Vec::new(), None);
         for (existing, prepared) in existing.into_iter().zip(prepared) {
-            match prepared {
-                Ok(prepared) => ready.push((existing, prepared)),
-                Err(error) => rejection = rejection.or(Some(self.reject(existing.as_deref(), error))),
+            let why = prepared.as_ref().err().map(|error| self.reject(existing.as_deref(), error));
+            if let Some(existing) = existing.as_ref().filter(|_| !file_changed || why.is_none()) {
+                existing.remarks.set_rejection(why.as_deref());
             }
+            rejection = rejection.or(why);
+            ready.extend(prepared.map(|prepared| (existing, prepared)));
         }
         // An edit of the file is applied whole or not at all. Plugins alone are independent of each other.
         if let Some(why) = rejection.clone().filter(|_| file_changed) {
-            return Err(why);
+            return Err(self.reject_whole(why));
         }
 
         let (mut added, mut changed) = (0, 0);
@@ -194,7 +204,7 @@ impl Reloader<'_> {
                 }
                 Some(existing) => changed += usize::from(self.host.deploy(&existing, prepared)),
                 None => {
-                    self.start(prepared).map_err(|error| self.reject(None, error))?;
+                    self.start(prepared).map_err(|error| self.reject_whole(self.reject(None, error)))?;
                     added += 1;
                 }
             }
@@ -205,6 +215,12 @@ impl Reloader<'_> {
             (added, changed, removed) => format!("{added} added, {changed} changed, {removed} removed"),
         };
         rejection.map_or(Ok(summary), Err)
+    }
+
+    /// The file is not what runs, until a later reload of it goes through.
+    fn reject_whole(&self, why: String) -> String {
+        self.host.remarks.set_rejection(Some(&why));
+        why
     }
 
     fn reject(&self, registered: Option<&RegisteredLoop>, why: impl Display) -> String {

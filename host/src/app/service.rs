@@ -19,6 +19,7 @@ use crate::event::{Emitter, RunOutcome};
 use crate::lifecycle::Command;
 use crate::observe::{Feed, Liveness, Log, systemd};
 use crate::registry::LoopRegistry;
+use crate::traces;
 
 pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) -> anyhow::Result<Exit> {
     let (mut signals, hangups) = signals::listen()?;
@@ -38,11 +39,14 @@ pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) 
     }
     let mut host = Host::for_command(settings, events, lanes.clone())?;
     host.preparer.loader.compiles_quickly = plan.purpose == Purpose::Develop { compiles_quickly: true };
+    host.preparer.tracer = traces::start_from_env(&host.events, &host.context.background);
     let (registry, background) = (host.registry.clone(), &host.context.background);
     let liveness =
         Liveness::new(lanes, move |margin| registry.all().iter().any(|one| one.running.is_overdue_by(margin)));
     let admin = Arc::new(AdminState {
         registry: host.registry.clone(),
+        settings: host.context.settings.clone(),
+        remarks: host.remarks.clone(),
         ready: false.into(),
         draining: Default::default(),
         loops_ended: Default::default(),

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use reqwest::Method;
 use serde_json::Value;
 
 use super::FAILURE;
@@ -38,7 +39,11 @@ pub async fn execute(args: Args) -> anyhow::Result<u8> {
     loop {
         let text = match client.loops(args.name.as_deref()).await {
             Ok(loops) if args.json => Value::from(loops).to_string() + "\n",
-            Ok(loops) => table(&loops),
+            Ok(loops) => {
+                // An older host has no summary.
+                let host = client.call(Method::GET, &["host"]).await.ok();
+                table(&loops) + &conditions(&loops) + &host.as_ref().map(summary).unwrap_or_default()
+            }
             Err(error) => return Ok(super::fail(FAILURE, &error)),
         };
         super::print(format!("{clear}{text}"))?;
@@ -82,6 +87,24 @@ fn table(loops: &[Value]) -> String {
         )
     });
     out + &failures.collect::<String>()
+}
+
+fn conditions(loops: &[Value]) -> String {
+    let lines = loops.iter().flat_map(|one| {
+        one["conditions"].as_array().into_iter().flatten().map(|condition| {
+            let since = condition["since"].as_str().map(|since| format!(" since {since:.19}Z")).unwrap_or_default();
+            format!("{}: {}{since}: {}\n", text(&one["name"]), text(&condition["kind"]), text(&condition["message"]))
+        })
+    });
+    Some(lines.collect::<String>())
+        .filter(|lines| !lines.is_empty())
+        .map(|lines| format!("\n{lines}"))
+        .unwrap_or_default()
+}
+
+fn summary(host: &Value) -> String {
+    let rejected = host["rejected_reload"]["message"].as_str().map(|why| format!("  {}\n", Escaped(why)));
+    format!("\n{}: {}\n{}", text(&host["name"]), text(&host["summary"]), rejected.unwrap_or_default())
 }
 
 fn text(value: &Value) -> String {

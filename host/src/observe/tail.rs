@@ -1,6 +1,6 @@
 //! The last lines that a loop's plugin wrote, for the page and the journal.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -11,6 +11,7 @@ use crate::event::{Event, EventKind, Level, Sink};
 
 const LINES: usize = 20;
 const LINE_BYTES: usize = 500;
+const FIELDS: usize = 16;
 
 #[derive(Default)]
 pub struct Tail(Mutex<VecDeque<Arc<Line>>>);
@@ -20,7 +21,10 @@ pub struct Line {
     pub ts: Timestamp,
     stream: &'static str,
     pub message: String,
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    level: Option<Level>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    fields: BTreeMap<String, String>,
     pub iteration: Option<u64>,
 }
 
@@ -32,15 +36,24 @@ impl Tail {
 
 impl Sink for Tail {
     fn record(&self, event: &Event) {
-        let (stream, message) = match &event.kind {
-            EventKind::Output { stream, message } => (*stream, message),
-            EventKind::Log { level: Level::Info | Level::Warn | Level::Error, message, .. } => ("log", message),
+        let (stream, message, level, fields) = match &event.kind {
+            EventKind::Output { stream, message } => (*stream, message, None, None),
+            EventKind::Log { level, message, fields } if *level >= Level::Info => {
+                ("log", message, Some(*level), Some(fields))
+            }
             _ => return,
         };
         let line = Line {
             ts: Timestamp::now(),
             stream,
-            message: message[..message.floor_char_boundary(LINE_BYTES)].to_owned(),
+            message: shortened(message),
+            level,
+            fields: fields
+                .into_iter()
+                .flatten()
+                .take(FIELDS)
+                .map(|(name, value)| (shortened(name), shortened(value)))
+                .collect(),
             iteration: event.iteration,
         };
         let mut lines = self.0.lock();
@@ -53,4 +66,8 @@ impl Sink for Tail {
     fn wants_routine(&self, _: Level) -> bool {
         false
     }
+}
+
+fn shortened(text: &str) -> String {
+    text[..text.floor_char_boundary(LINE_BYTES)].to_owned()
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::driver::LoopSnapshot;
 use super::record::{LaneRecord, RECENT, Tally};
+use super::waits::WaitingFor;
 use crate::clock::{Moment, Now};
 use crate::config::OnGiveUp;
 use crate::event::milliseconds;
@@ -26,7 +27,7 @@ pub struct Status {
     pub state: LoopState,
     /// The state in a sentence.
     pub detail: String,
-    /// It has not given up, and its latest iteration did not fail.
+    /// It has not given up, its latest iteration did not fail, and it can reach its fleet.
     pub healthy: bool,
     /// Whether it is paused, which lets running iterations finish.
     pub paused: bool,
@@ -48,6 +49,8 @@ pub struct Status {
     pub last_success: Option<Timestamp>,
     /// The last failure, even if successes have followed.
     pub last_failure: Option<Arc<PastFailure>>,
+    /// When the first failure since the last success ended.
+    pub failing_since: Option<Timestamp>,
     /// When its next iteration is due, while it is waiting for that.
     pub waiting_until: Option<Timestamp>,
     /// The running iteration that started first.
@@ -63,6 +66,15 @@ pub struct Status {
     pub(crate) tally: Tally,
     #[serde(skip)]
     pub(crate) runs: Option<RunTally>,
+    #[serde(skip)]
+    pub(crate) is_flapping: bool,
+    #[serde(skip)]
+    pub(crate) is_on_probation: bool,
+    #[serde(skip)]
+    pub(crate) stalled_since: Option<Timestamp>,
+    /// The digest of the code that was.
+    #[serde(skip)]
+    pub(crate) rolled_back: Option<String>,
 }
 
 /// What a loop is doing.
@@ -86,6 +98,21 @@ pub enum LoopState {
     GaveUp,
 }
 
+impl LoopState {
+    /// The name in the API and in metrics, such as `standing-by`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Deferred => "deferred",
+            Self::StandingBy => "standing-by",
+            Self::Paused => "paused",
+            Self::Finished => "finished",
+            Self::GaveUp => "gave-up",
+        }
+    }
+}
+
 /// An iteration that is running.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -103,6 +130,8 @@ pub struct CurrentIteration {
     /// How long it may go without a touch. Zero is off.
     #[serde(rename = "watchdog_ms", serialize_with = "milliseconds")]
     pub watchdog: Duration,
+    /// `None` while it computes.
+    pub waiting_for: Option<WaitingFor>,
 }
 
 #[derive(Debug, Serialize)]
@@ -120,8 +149,11 @@ impl Status {
     ) -> Self {
         let mut tally = Tally::default();
         records.iter().for_each(|record| tally.add(&record.history.lock().tally));
-        let running: Vec<_> = records.iter().filter_map(|record| current_iteration(now.moment, record)).collect();
-        let current = running.iter().max_by_key(|iteration| iteration.running).cloned();
+        let running = || records.iter().filter(|record| record.clock.started.get() != Moment::ZERO);
+        let first = running().min_by_key(|record| record.clock.started.get());
+        let current = first.and_then(|record| current_iteration(now.moment, record));
+        let hold = view.throttle.as_ref().and_then(|throttle| throttle.held_back);
+        let away_since = view.throttle.as_ref().and_then(|throttle| throttle.away_since);
         let next_start = view.next_start.map(|next| match next {
             NextStart::AfterWait(moment) => now.wall_at(moment).unwrap_or(Timestamp::MAX),
             NextStart::Scheduled(time) => time,
@@ -133,25 +165,33 @@ impl Status {
             Some(gave_up) if retrying && activity == LoopState::Paused => {
                 (LoopState::GaveUp, format!("{}; it is paused", gave_up.why))
             }
+            Some(gave_up) if retrying && current.is_some() => {
+                (LoopState::GaveUp, format!("{}; it goes on trying: {doing}", gave_up.why))
+            }
             Some(gave_up) if retrying => (LoopState::GaveUp, format!("{}; it goes on trying", gave_up.why)),
             Some(gave_up) => (LoopState::GaveUp, gave_up.why.clone()),
             None => (activity, doing),
         };
+        // A standby's own failures are past, and the holder answers for the loop.
+        let (is_standby, is_stalled) =
+            (activity == LoopState::StandingBy, hold.is_some_and(Hold::is_outage) && !view.paused);
+        let is_active = view.ending.is_none() && !view.paused && !is_standby;
         Self {
             name: settings.name.clone(),
             state,
             detail,
-            healthy: view.gave_up.is_none() && !view.health.latest_failed,
+            healthy: view.gave_up.is_none() && (is_standby || !view.health.latest_failed) && !is_stalled,
             paused: view.paused,
             retrying,
             lanes: settings.lanes(),
-            running: running.len() as u32,
+            running: running().count() as u32,
             deferred: view.deferred,
             iterations,
             failures: tally.failures.iter().sum(),
-            consecutive_failures: view.health.consecutive_failures,
+            consecutive_failures: if is_standby { 0 } else { view.health.consecutive_failures },
             last_success: tally.last_success.and_then(|moment| now.wall_at(moment)).max(view.health.last_success),
             last_failure: view.health.last_failure,
+            failing_since: view.health.failing_since.filter(|_| !is_standby),
             waiting_until: next_start.filter(|_| activity == LoopState::Waiting),
             current,
             max_iteration_time: settings.max_iteration_time,
@@ -159,6 +199,10 @@ impl Status {
             digest,
             tally,
             runs: view.runs,
+            is_flapping: is_active && view.relapses.is_flapping(iterations, now.moment),
+            is_on_probation: view.is_on_probation,
+            stalled_since: away_since.and_then(|since| now.wall_at(since)),
+            rolled_back: view.barred,
         }
     }
 }
@@ -183,6 +227,7 @@ fn current_iteration(now: Moment, LaneRecord { clock, .. }: &LaneRecord) -> Opti
         running: now.since(started),
         since_touch: now.since(clock.touched.get()),
         watchdog: clock.watchdog(),
+        waiting_for: clock.waiting_for(now),
     })
 }
 
@@ -207,15 +252,20 @@ fn describe(
         } else {
             "not touched yet".into()
         };
+        let waiting = current.waiting_for.as_ref().map(|waiting| format!(", {waiting}")).unwrap_or_default();
         return (
             LoopState::Running,
-            format!("iteration {} for {}, {touch}", current.iteration, Rounded(current.running)),
+            format!("iteration {} for {}, {touch}{waiting}", current.iteration, Rounded(current.running)),
         );
     }
     let (limit, hold) = view.throttle.as_ref().map_or((0, None), |throttle| (throttle.limit, throttle.held_back));
+    let holder = view.throttle.as_ref().and_then(|throttle| throttle.holder.as_deref());
     match (hold, next_start) {
         _ if view.paused => (LoopState::Paused, "until it is resumed".into()),
-        (Some(Hold::StandingBy), _) => (LoopState::StandingBy, "another host runs this singleton".into()),
+        (Some(Hold::StandingBy), _) => {
+            (LoopState::StandingBy, format!("{} runs this singleton", holder.unwrap_or("another host")))
+        }
+        _ if let Some(holder) = holder => (LoopState::Waiting, format!("{holder} is making a run")),
         _ if view.deferred > 0 => {
             let why = match hold {
                 Some(Hold::BudgetSpent) => "db-time-budget is spent until the next window".into(),

@@ -42,6 +42,7 @@ impl Scene {
         let mut command = Command::new(program.as_ref());
         let is_ours = |name: &str| {
             name.starts_with("WASM_ITERATE_")
+                || name.starts_with("OTEL_")
                 || name.starts_with("PG")
                 || name.to_lowercase().ends_with("_proxy")
                 || ["STATE_DIRECTORY", "NOTIFY_SOCKET"].contains(&name)
