@@ -1,135 +1,89 @@
-// Polls the host, and shows one page of loops at a time, so that a thousand cost little more than a dozen.
+// Signs in, chooses the view that the address names, and keeps it up to date.
 
-import { Unauthorized, hasToken, listLoops, showLoop, steer, useToken } from "./api.js";
-import { Card } from "./card.js";
+import { readAddress, replaceAddress } from "./address.js";
+import { Unauthorized, hasToken, send, useToken } from "./api.js";
+import { forgetHost, showHost, showSilence, showWaiting } from "./banner.js";
+import { ACTED, ButtonGroup } from "./commands.js";
+import { partsOf, write } from "./dom.js";
+import { LoopView } from "./loop.js";
+import { OverviewView } from "./overview.js";
 
-/** @import { Summary } from "./api.js" */
+const RETRY_MS = 1000;
 
-const PAGE_SIZE = 12;
-const POLL_MS = 1000;
+const parts = partsOf(document.body);
+const tokenInput = /** @type {HTMLInputElement} */ (parts.token);
 
-const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
-const filter = /** @type {HTMLInputElement} */ (byId("filter"));
-const tokenInput = /** @type {HTMLInputElement} */ (byId("token"));
-
-/** @type {Map<string, Card>} */
-let cards = new Map();
-let page = 0;
+/** @type {OverviewView | LoopView | undefined} */
+let view;
 let latestRefresh = 0;
+let timer = 0;
 
-async function refresh() {
+/** Shows what the address names, after taking any token out of it. */
+function navigate() {
+  const { token, ...address } = readAddress();
+  if (token) {
+    useToken(token);
+    replaceAddress(address);
+  }
   if (!hasToken()) return askForToken("");
+  view = address.loop ? new LoopView(address.loop) : new OverviewView(refresh);
+  void refresh();
+}
+
+/** Of refreshes that overlap, only the latest counts. */
+async function refresh() {
+  clearTimeout(timer);
+  if (!view || document.hidden) return;
   const thisRefresh = ++latestRefresh;
-  try {
-    const loops = await listLoops();
-    const details = await Promise.allSettled(choosePage(loops).map((loop) => showLoop(loop.name)));
-    if (thisRefresh !== latestRefresh) return;
-    const shown = details.flatMap((detail) => (detail.status === "fulfilled" ? [detail.value] : []));
-    cards = new Map(shown.map(({ name }) => [name, cards.get(name) ?? new Card((command) => send(name, command))]));
-    shown.forEach((loop) => cards.get(loop.name)?.update(loop));
-    arrange([...cards.values()].map((card) => card.element));
-    summarise(loops);
-    if (document.body.classList.contains("stale") || !byId("sign-in").hidden) tell("");
-    document.body.classList.remove("stale");
-    [byId("sign-in").hidden, filter.hidden] = [true, false];
-  } catch (error) {
-    if (error instanceof Unauthorized) {
-      useToken("");
-      return askForToken("The host refused that token.");
-    }
-    document.body.classList.add("stale");
-    tell("The host does not answer. This is what it last said.");
+  const loaded = await view.load().catch((/** @type {Error} */ error) => error);
+  if (thisRefresh !== latestRefresh) return;
+  if (loaded instanceof Unauthorized) return askForToken("That token is wrong, or the host now has another.");
+  timer = setTimeout(refresh, loaded instanceof Error ? RETRY_MS : loaded.overview.refresh_ms);
+  if (loaded instanceof Error) return showSilence(loaded);
+
+  showHost(loaded.overview.host);
+  loaded.show();
+  if (!view.element.isConnected) {
+    parts["sign-in"].hidden = true;
+    parts["host-commands"].hidden = false;
+    parts.view.replaceChildren(view.element);
+    view.element.querySelector("h2")?.focus();
   }
 }
 
 /**
- * Among many loops, those in trouble come first. A few keep their places.
- * @param {Summary[]} loops
+ * Nothing that the old token showed stays.
+ * @param {string} why
  */
-function choosePage(loops) {
-  const wanted = filter.value.trim().toLowerCase();
-  const matching = loops.filter((loop) => `${loop.name} ${loop.state} ${loop.healthy ? "" : "failing"}`.toLowerCase().includes(wanted));
-  if (matching.length > PAGE_SIZE) matching.sort((a, b) => Number(a.healthy) - Number(b.healthy));
-  page = Math.max(0, Math.min(page, Math.ceil(matching.length / PAGE_SIZE) - 1));
-  const shown = matching.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
-  byId("pages").hidden = matching.length <= PAGE_SIZE;
-  byId("range").textContent = `${page * PAGE_SIZE + 1} to ${page * PAGE_SIZE + shown.length} of ${matching.length}`;
-  return shown;
-}
-
-/**
- * Moving an element takes the focus from it, so the order changes only when it must.
- * @param {HTMLElement[]} elements
- */
-function arrange(elements) {
-  const [list, focused] = [byId("loops"), document.activeElement];
-  if (elements.length === list.children.length && elements.every((element, index) => element === list.children[index])) return;
-  list.replaceChildren(...elements);
-  if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
-}
-
-/** @param {Summary[]} loops */
-function summarise(loops) {
-  const failing = loops.filter((loop) => !loop.healthy).length;
-  const paused = loops.filter((loop) => loop.paused).length;
-  const parts = [`${loops.length} ${loops.length === 1 ? "loop" : "loops"}`, failing ? `${failing} failing` : "all healthy"];
-  byId("summary").textContent = [...parts, ...(paused ? [`${paused} paused`] : [])].join(" · ");
-  document.title = failing ? `(${failing} failing) wasm-iterate` : "wasm-iterate";
-}
-
-/**
- * @param {string} name
- * @param {string} command
- */
-async function send(name, command) {
-  const outcome = await steer(name, command).catch((/** @type {Error} */ error) => error);
-  tell(`${name}: ${outcome.message}`);
-  await refresh();
-}
-
-/** @param {string} why */
 function askForToken(why) {
-  if (why) tell(why);
-  if (!byId("sign-in").hidden) return;
-  [byId("sign-in").hidden, filter.hidden] = [false, true];
-  arrange([]);
+  useToken("");
+  view = undefined;
+  latestRefresh++;
+  forgetHost();
+  parts.view.replaceChildren();
+  parts["host-commands"].hidden = true;
+  parts["sign-in"].hidden = false;
+  write(parts.refusal, why);
   tokenInput.focus();
 }
 
-/** @param {string} text */
-function tell(text) {
-  byId("notice").textContent = text;
-}
-
-/** @param {number} target */
-function turnTo(target) {
-  page = target;
-  void refresh();
-}
-
-async function poll() {
-  if (!document.hidden) await refresh();
-  setTimeout(poll, POLL_MS);
-}
-
-const linkedToken = new URLSearchParams(location.hash.slice(1)).get("token");
-if (linkedToken) {
-  useToken(linkedToken);
-  history.replaceState(null, "", location.pathname);
-}
-byId("sign-in").addEventListener("submit", (event) => {
+parts["sign-in"].addEventListener("submit", (event) => {
   event.preventDefault();
   useToken(tokenInput.value);
   tokenInput.value = "";
+  write(parts.refusal, "");
+  navigate();
+});
+new ButtonGroup(parts["host-commands"]).bind(parts["host-commands"].children[1], () => send("reload"));
+addEventListener("hashchange", navigate);
+addEventListener(ACTED, refresh);
+document.addEventListener("visibilitychange", () => {
+  if (view) showWaiting();
   void refresh();
 });
-filter.addEventListener("input", () => turnTo(0));
-byId("previous").addEventListener("click", () => turnTo(page - 1));
-byId("next").addEventListener("click", () => turnTo(page + 1));
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+  if (event.key !== "/" || event.target instanceof HTMLInputElement || !(view instanceof OverviewView)) return;
   event.preventDefault();
-  filter.focus();
+  view.focusFilter();
 });
-setInterval(() => cards.forEach((card) => card.tick()), 100);
-void poll();
+navigate();

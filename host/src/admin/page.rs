@@ -8,17 +8,33 @@ use axum::routing::get;
 
 use super::AdminState;
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 5] = [
-    ("/", "text/html; charset=utf-8", include_str!("../../page/index.html")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("../../page/style.css")),
-    ("/app.js", SCRIPT, include_str!("../../page/app.js")),
-    ("/card.js", SCRIPT, include_str!("../../page/card.js")),
-    ("/api.js", SCRIPT, include_str!("../../page/api.js")),
+macro_rules! files {
+    ($($script:literal),+) => {
+        &[
+            ("/", "text/html; charset=utf-8", include_str!("../../page/index.html")),
+            ("/style.css", "text/css; charset=utf-8", include_str!("../../page/style.css")),
+            $((concat!("/", $script), "text/javascript; charset=utf-8", include_str!(concat!("../../page/", $script))),)+
+        ]
+    };
+}
+
+const FILES: &[(&str, &str, &str)] = files![
+    "address.js",
+    "api.js",
+    "app.js",
+    "badges.js",
+    "banner.js",
+    "charts.js",
+    "commands.js",
+    "dom.js",
+    "format.js",
+    "history.js",
+    "loop.js",
+    "overview.js"
 ];
 
 pub fn routes() -> Router<Arc<AdminState>> {
-    FILES.into_iter().fold(Router::new(), |routes, (path, kind, text)| {
+    FILES.iter().copied().fold(Router::new(), |routes, (path, kind, text)| {
         routes.route(path, get(async move || ([(CONTENT_TYPE, kind)], text)))
     })
 }
