@@ -12,5 +12,6 @@ export default [
     files: ["bench/**/*.{js,mjs}", "guest-sdk/js/build.js", "guest-sdk/js/tests/*.js", "tests/tools/*.js"],
     languageOptions: { globals: globals.node },
   },
+  { files: ["tests/tools/page/*.js"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
   { rules: { "no-unused-vars": ["error", { argsIgnorePattern: "^_" }] } },
 ];

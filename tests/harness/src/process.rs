@@ -11,6 +11,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::PATIENCE;
 
+/// The unit of times in `/proc`, on every architecture that Wasmtime supports.
+const TICKS_A_SECOND: f64 = 100.0;
+
 pub struct Process {
     child: Child,
     lines: Receiver<String>,
@@ -38,6 +41,19 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// The seconds that its threads, live or ended, have spent on a processor.
+    pub fn processor_time(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
+    }
+
+    pub fn first_child(&self) -> Option<Pid> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).ok()?.flatten();
+        let mut lists = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
+        lists.find_map(|list| Pid::from_raw(list.split(' ').next()?.parse().ok()?))
     }
 
     pub fn signal(&self, signal: Signal) {
