@@ -10,12 +10,13 @@ mod iteration;
 mod languages;
 mod lateness;
 mod measure;
+mod observing;
 mod queue;
 mod recording;
 mod scale;
 mod throttling;
 
-const SECTIONS: [(&str, fn()); 10] = [
+const SECTIONS: [(&str, fn()); 11] = [
     ("iteration", iteration::overhead),
     ("compute", iteration::compute),
     ("lateness", lateness::run),
@@ -23,6 +24,7 @@ const SECTIONS: [(&str, fn()); 10] = [
     ("languages", languages::run),
     ("io", io::run),
     ("recording", recording::run),
+    ("observing", observing::run),
     ("queue", queue::run),
     ("fleet", fleet::run),
     ("throttling", throttling::run),
