@@ -82,8 +82,13 @@ macro_rules! capabilities {
             }
 
             #[inline]
-            pub fn staleness_probes(&self) -> impl Iterator<Item = BoxFuture<'static, bool>> + use<> {
-                std::iter::empty()$(.chain(self.$field.probe_staleness()))+
+            pub fn staleness_probes(&self) -> Vec<BoxFuture<'static, bool>> {
+                // A chain of iterators would cost every iteration, even with no probes.
+                let mut probes = Vec::new();
+                $(if let Some(probe) = self.$field.probe_staleness() {
+                    probes.push(probe);
+                })+
+                probes
             }
 
             #[inline]

@@ -75,7 +75,7 @@ impl Sandbox {
     }
 
     #[inline]
-    pub fn staleness_probes(&self) -> impl Iterator<Item = BoxFuture<'static, bool>> + use<> {
+    pub fn staleness_probes(&self) -> Vec<BoxFuture<'static, bool>> {
         self.capabilities.staleness_probes()
     }
 
