@@ -145,8 +145,8 @@ fn a_drain_lets_a_transaction_finish_and_a_cut_off_cancels_it() {
     let script = ["sql.commit insert into t values (1); select pg_advisory_xact_lock(1)"];
     let waiting = "select count(*) from pg_locks where not granted";
     for (timeout, status) in [("100ms", 3), ("2m", 0)] {
-        let mut host =
-            client(&scene, &postgres.url(), &format!("--graceful-shutdown-timeout {timeout}"), &script).start();
+        let flags = format!("--graceful-shutdown-timeout {timeout} --wait-time 1h");
+        let mut host = client(&scene, &postgres.url(), &flags, &script).start();
         sql.until(waiting, "1");
         host.signal(Signal::TERM);
         host.logs("draining");
