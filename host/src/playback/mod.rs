@@ -25,7 +25,7 @@ use crate::observe::Style;
 use crate::outcome::Outcome;
 use crate::plugin::{Code, Demand, Haste, Loader};
 use crate::scenario::ScenarioFile;
-use crate::script::{Account, Opening, Readings, Unanswered};
+use crate::script::{Account, Alignment, Opening, Readings, Unanswered};
 
 /// One plugin, compiled once for any number of scenarios.
 pub struct Player {
@@ -65,7 +65,7 @@ pub struct Played {
     pub log: Vec<String>,
     pub account: Account,
     pub unused_answers: usize,
-    set_up_readings: Readings,
+    alignment: Alignment,
     pub state: BTreeMap<String, Vec<u8>>,
     pub files: BTreeMap<PathBuf, Vec<u8>>,
     /// By statement, or where the scenario expects none, by table.
@@ -104,7 +104,7 @@ impl Player {
         let was_warm = file.scenario.recorded.as_ref().is_some_and(|recorded| recorded.earlier_iterations > 0);
         if run.is_recorded_plugin && was_warm && Opening::of(&file.scenario.exact.steps.0).has_readings() {
             let rehearsal = run::Run { mode: Mode::Rehearsal, ..run.clone() };
-            run.set_up_readings = tokio::task::spawn_blocking(|| rehearsal.on_virtual_time()).await??.set_up_readings;
+            run.set_up_readings = tokio::task::spawn_blocking(move || rehearsal.find_set_up_readings()).await??;
         }
         let database = match (&file.postgres_url, mode) {
             (None, _) => None,

@@ -41,6 +41,24 @@ pub struct Run {
 }
 
 impl Run {
+    /// Rehearses until it has the number with which the plugin keeps closest to the recorded steps.
+    pub fn find_set_up_readings(&self) -> anyhow::Result<Readings> {
+        let rehearse =
+            |set_up_readings| Self { set_up_readings, ..self.clone() }.on_virtual_time().map(|run| run.alignment);
+        let with_none = rehearse(Readings::default())?;
+        let (mut best, mut least_astray) = (Readings::default(), with_none.steps_astray);
+        for readings in with_none.extra_readings.and_others().filter(|readings| *readings != Readings::default()) {
+            if least_astray == 0 {
+                break;
+            }
+            let astray = rehearse(readings)?.steps_astray;
+            if astray < least_astray {
+                (best, least_astray) = (readings, astray);
+            }
+        }
+        Ok(best)
+    }
+
     /// It takes its thread until the end.
     pub fn on_virtual_time(self) -> anyhow::Result<Played> {
         // The monotonic clock's zero must not be taken from a clock that has jumped.
@@ -114,7 +132,7 @@ impl Run {
             output,
             log,
             unused_answers: script.unused_answers(),
-            set_up_readings: script.set_up_readings(),
+            alignment: script.alignment(),
             account: script.take_account(),
             state: script.state(),
             files: Default::default(),

@@ -19,6 +19,7 @@ use self::answers::{RandomBytes, Uses};
 pub use self::effects::Account;
 pub use self::opening::{Opening, Readings};
 pub use self::state::ScriptedState;
+pub use self::steps::Alignment;
 use self::steps::Follower;
 use crate::clock::{Moment, Now};
 use crate::event::{Emitter, EventKind};

@@ -5,6 +5,8 @@
 
 use crate::scenario::{Step, StepKind};
 
+const MAX_OTHER_COUNT: usize = 4;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Readings {
     wall: usize,
@@ -21,6 +23,12 @@ impl Readings {
     /// Whether a step of this kind is one of them, which it then uses up.
     pub fn take(&mut self, kind: StepKind) -> bool {
         self.of(kind).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+    }
+
+    /// These, and then the likeliest others. A count that was made out of step is often a few too high.
+    pub fn and_others(self) -> impl Iterator<Item = Self> {
+        let others = (0..=MAX_OTHER_COUNT).map(move |monotonic| Self { monotonic, ..self });
+        [self].into_iter().chain(others.filter(move |other| *other != self))
     }
 
     fn of(&mut self, kind: StepKind) -> Option<&mut usize> {

@@ -37,6 +37,20 @@ pub struct Follower {
     monotonic_start: u64,
     /// Milliseconds of computing in this iteration, since any recorded step.
     ticks: u64,
+    /// Readings of clocks and waits that have had their recorded step, and that have found none.
+    timings_taken: usize,
+    timings_missed: usize,
+    /// Those of the latter that came after the last recorded step.
+    timings_beyond: usize,
+}
+
+/// How a run's readings of clocks and its waits compare with the recorded ones.
+#[derive(Clone, Copy)]
+pub struct Alignment {
+    /// How many more it opened with.
+    pub extra_readings: Readings,
+    /// How many of either have no match in the other.
+    pub steps_astray: usize,
 }
 
 impl Follower {
@@ -58,12 +72,22 @@ impl Follower {
         scenario.exact.steps.0.iter().skip(self.taken).all(|step| step.kind != StepKind::Call)
     }
 
-    /// The next step of this kind before the next call.
     fn take<'a>(&mut self, steps: &'a [Step], kind: StepKind) -> Option<&'a Step> {
         self.opening.count(kind);
         if !self.opening.is_over && self.set_up_readings.take(kind) {
             return None;
         }
+        let step = self.take_next(steps, kind);
+        if is_timing(kind) {
+            self.timings_taken += usize::from(step.is_some());
+            self.timings_missed += usize::from(step.is_none());
+            self.timings_beyond += usize::from(step.is_none() && self.taken >= steps.len());
+        }
+        step
+    }
+
+    /// The next step of this kind before the next call.
+    fn take_next<'a>(&mut self, steps: &'a [Step], kind: StepKind) -> Option<&'a Step> {
         let next = &mut self.next[kind as usize];
         let ahead = steps.get(*next..).filter(|_| !self.is_past_recording)?;
         *next += ahead.iter().position(|step| step.kind == kind || step.kind == StepKind::Call).unwrap_or(ahead.len());
@@ -90,13 +114,13 @@ impl Script {
         Some(step.value)
     }
 
-    /// How many more readings the plugin opened with than the recorded instance did.
-    pub fn set_up_readings(&self) -> Readings {
-        let recorded = Opening::of(&self.scenario.exact.steps.0);
+    pub fn alignment(&self) -> Alignment {
+        let (steps, follower) = (&self.scenario.exact.steps.0, &self.progress.lock().follower);
         let is_cut_short = self.awaits_recorded_kill() || self.scenario.recorded.as_ref().is_some_and(|end| end.cut);
-        match recorded.is_over || !is_cut_short {
-            true => self.progress.lock().follower.opening.beyond(&recorded),
-            false => Readings::default(),
+        let unused = steps.iter().filter(|step| is_timing(step.kind)).count() - follower.timings_taken;
+        Alignment {
+            extra_readings: follower.opening.beyond(&Opening::of(steps)),
+            steps_astray: unused + follower.timings_missed - if is_cut_short { follower.timings_beyond } else { 0 },
         }
     }
 
@@ -202,6 +226,10 @@ impl Script {
         self.options.follows_steps
             && self.scenario.recorded.as_ref().is_some_and(|end| was_killed(end.reason) && !end.cut)
     }
+}
+
+fn is_timing(kind: StepKind) -> bool {
+    matches!(kind, StepKind::Wall | StepKind::Monotonic | StepKind::Wait | StepKind::Poll)
 }
 
 pub fn whole_milliseconds(duration: Duration) -> Duration {
