@@ -41,7 +41,7 @@ deny:
 package: wasm-target
 	tests/tools/check-package
 
-# SECTIONS="iteration io" runs only those. The peer is optional, because it needs a Wasmtime of its own.
+# SECTIONS="iteration http" runs only those. The peer is optional, because it needs a Wasmtime of its own.
 bench: setup guests
 	cargo build --release --locked -p wasm-iterate -p bench
 	-cargo build --release --locked --manifest-path bench/extism/Cargo.toml --target-dir target/extism

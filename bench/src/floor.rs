@@ -1,5 +1,7 @@
 //! The floor: Wasmtime calling a plugin with epochs on, and no supervision.
 
+use std::path::Path;
+
 use wasmtime::component::{Component, Linker, ResourceTable};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, Store, StoreContextMut};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -32,7 +34,7 @@ impl WasiView for Data {
 }
 
 impl Floor {
-    pub fn new(guest: &str, argument: &'static str) -> wasmtime::Result<Self> {
+    pub fn new(plugin: &Path, argument: &'static str) -> wasmtime::Result<Self> {
         let mut pool = PoolingAllocationConfig::new();
         pool.linear_memory_keep_resident(4 << 20).table_keep_resident(4 << 20).pagemap_scan(Enabled::Auto);
         let engine = Engine::new(Config::new().epoch_interruption(true).allocation_strategy(pool))?;
@@ -46,10 +48,7 @@ impl Floor {
                 Ok(())
             },
         )?;
-        Ok(Self {
-            linked: BarePre::new(linker.instantiate_pre(&Component::from_file(&engine, harness::guest(guest))?)?)?,
-            argument,
-        })
+        Ok(Self { linked: BarePre::new(linker.instantiate_pre(&Component::from_file(&engine, plugin)?)?)?, argument })
     }
 
     /// The time of one call, where each of `instances` is called `calls` times.

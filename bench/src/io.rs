@@ -1,78 +1,135 @@
-//! Requests, queries and commits from a guest, one in each iteration, beside the same from native Rust.
+//! Requests, queries and commits from a guest, beside the same from native Rust.
 
-use harness::{Postgres, Web};
+use std::hint::black_box;
+use std::sync::Arc;
 
-use crate::measure::{against, in_turns, per_iteration, row, runtime, scene, timed, wall_time};
+use harness::{Postgres, Scene, Web};
+use tokio_postgres::Client;
+
+use crate::cost::Cost;
+use crate::measure::{in_turns, row, scene, wall_time};
 
 const CALLS: u32 = 5000;
 const COMMITS: u32 = 1000;
+/// Of 64 KiB each.
+const DOWNLOAD_CHUNKS: usize = 1526;
 
-pub fn run() {
-    let (scene, web, postgres) = (scene(), Web::start(), Postgres::start());
-    let guest = |count, flags: &str, command: &str| {
-        per_iteration(count, |n| scene.puppet(&format!("--log-level warn --max-iterations {n} {flags}"), &[command]))
-    };
-
-    let [ours, native] = in_turns([
-        &|| guest(CALLS, &format!("--allow-http {}", web.url), &format!("http.quiet {}/", web.url)),
-        &|| native_requests(web.url.clone()),
-    ]);
-    against("a small HTTP request", ours, "reqwest", native);
-
-    let [ours, native] =
-        in_turns([&|| guest(CALLS, &format!("--postgres {}", postgres.url()), "sql.quiet select 1"), &|| {
-            native_queries(postgres.url())
+pub fn http() {
+    let (scene, web) = (scene(), Web::start());
+    for (what, count, verb, path) in [
+        ("a small HTTP request", CALLS, "quiet", "/".to_owned()),
+        ("a 100 MB download", 5, "download", format!("/zeros/{DOWNLOAD_CHUNKS}")),
+        ("a 1 GB download", 1, "download", format!("/zeros/{}", 10 * DOWNLOAD_CHUNKS)),
+    ] {
+        let (url, flags) = (format!("{}{path}", web.url), format!("--allow-http {}", web.url));
+        let [ours, native] = in_turns([&|| guest(&scene, count, &flags, &format!("http.{verb} {url}")), &|| {
+            native_requests(count, &url)
         }]);
-    against("a small query", ours, "tokio-postgres", native);
+        ours.against(what, "reqwest", native);
+    }
+}
 
-    let together = || {
-        let loops: String = (0..64).map(|index| format!("[loops.l{index}]\n")).collect();
-        let toml = format!(
-            "[defaults]\nplugin = PUPPET\nwait-time = 0\nmax-iterations = 500\nargs = ['state.set k {{i}}']\n{loops}"
-        );
-        wall_time(scene.loops("--log-level warn", &toml)) / (64.0 * 500.0)
-    };
-    let [write, update, bare, together] = in_turns([
-        &|| guest(COMMITS, "", "state.set k {i}"),
-        &|| guest(COMMITS, "", "state.bump n"),
+pub fn postgres() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let (url, flags) = (postgres.url(), format!("--postgres {}", postgres.url()));
+    postgres.connect().run("create table t as select n as id, 'name ' || n as name, n * 1.5::float8 as score from generate_series(1, 100000) n");
+
+    for (what, count, sql) in [
+        ("a small query", CALLS, "select 1"),
+        ("a result of 10,000 rows", 100, "select * from t limit 10000"),
+        ("a result of 100,000 rows", 10, "select * from t"),
+    ] {
+        let native = || {
+            native_statements(count, &url, move |client| async move {
+                for row in client.query_typed(sql, &[]).await.unwrap().iter().filter(|row| row.len() == 3) {
+                    black_box::<(i32, String, f64)>((row.get(0), row.get(1), row.get(2)));
+                }
+            })
+        };
+        let [ours, native] = in_turns([&|| guest(&scene, count, &flags, &format!("sql.quiet {sql}")), &native]);
+        ours.against(what, "tokio-postgres", native);
+    }
+
+    for (how, verb) in [("one after another", "commit"), ("started together", "commit-together")] {
+        let native = || {
+            native_statements(CALLS / 2, &url, move |client| async move {
+                let statement = || async { drop(client.query_typed("select 1", &[]).await.unwrap()) };
+                // This is what its `Transaction` sends.
+                client.batch_execute("begin").await.unwrap();
+                if verb == "commit" {
+                    (statement().await, statement().await, statement().await)
+                } else {
+                    tokio::join!(statement(), statement(), statement())
+                };
+                client.batch_execute("commit").await.unwrap();
+            })
+        };
+        let command = format!("sql.{verb} select 1;select 1;select 1");
+        let [ours, native] = in_turns([&|| guest(&scene, CALLS / 2, &flags, &command), &native]);
+        ours.against(&format!("a transaction of three statements, {how}"), "tokio-postgres", native);
+    }
+}
+
+pub fn state() {
+    let scene = scene();
+    let [write, update, bare] = in_turns([
+        &|| guest(&scene, COMMITS, "", "state.set k {i}"),
+        &|| guest(&scene, COMMITS, "", "state.bump n"),
         &|| bare_commits(&scene.path("bare.db")),
-        &together,
     ]);
-    against("a state commit", write, "a durable SQLite transaction", bare);
-    against("a state read and commit", update, "the same", bare);
+    write.against("a state commit", "a durable SQLite transaction", bare);
+    update.against("a state read and commit", "the same", bare);
+
+    let loops: String = (0..64).map(|index| format!("[loops.l{index}]\n")).collect();
+    let toml = format!(
+        "[defaults]\nplugin = PUPPET\nwait-time = 0\nmax-iterations = 500\nargs = ['state.set k {{i}}']\n{loops}"
+    );
+    let [together] = in_turns([&|| wall_time(scene.loops("--log-level warn", &toml)) / (64.0 * 500.0)]);
     row(
         "64 loops committing together",
         format!("{:.0} commits a second", 1.0 / together),
-        format!("{:.1}× the rate of that transaction", bare / together),
+        format!("{:.1}× the rate of that transaction", bare.wall / together),
     );
 }
 
-/// Times calls made from a task, as a service would make them.
-fn in_task(calls: impl Future<Output = ()> + Send + 'static) -> f64 {
-    let runtime = runtime();
-    timed(|| runtime.block_on(runtime.spawn(calls)).unwrap()) / f64::from(CALLS)
+fn guest(scene: &Scene, count: u32, flags: &str, command: &str) -> Cost {
+    Cost::of_iteration(count, |n| scene.puppet(&format!("--log-level warn --max-iterations {n} {flags}"), &[command]))
 }
 
-fn native_requests(url: String) -> f64 {
+fn native_requests(count: u32, url: &str) -> Cost {
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
-    in_task(async move {
-        for _ in 0..CALLS {
-            client.get(&url).send().await.unwrap().text().await.unwrap();
+    let make_calls = |count| {
+        let (client, url) = (client.clone(), url.to_owned());
+        async move {
+            for _ in 0..count {
+                let mut response = client.get(&url).send().await.unwrap();
+                while response.chunk().await.unwrap().is_some() {}
+            }
         }
-    })
+    };
+    Cost::of_native(count, async { make_calls })
 }
 
-fn native_queries(url: String) -> f64 {
-    in_task(async move {
-        let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+fn native_statements<Work>(count: u32, url: &str, work: impl Fn(Arc<Client>) -> Work + Copy + Send + 'static) -> Cost
+where
+    Work: Future<Output = ()> + Send,
+{
+    Cost::of_native(count, async {
+        let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
         tokio::spawn(connection);
-        for _ in 0..CALLS {
-            client.query_typed("select 1", &[]).await.unwrap();
+        let client = Arc::new(client);
+        move |count| {
+            let client = client.clone();
+            async move {
+                for _ in 0..count {
+                    work(client.clone()).await;
+                }
+            }
         }
     })
 }
 
-fn bare_commits(path: &std::path::Path) -> f64 {
+fn bare_commits(path: &std::path::Path) -> Cost {
     let connection = rusqlite::Connection::open(path).unwrap();
     connection.execute_batch("pragma journal_mode = wal; pragma synchronous = full; create table if not exists t (k text primary key, v)").unwrap();
     let mut upsert =
@@ -80,5 +137,5 @@ fn bare_commits(path: &std::path::Path) -> f64 {
     let mut commit = |times| (0..times).for_each(|value| assert_eq!(upsert.execute([value]), Ok(1)));
     // Until the write-ahead log has its full size, each sync also has to grow the file.
     commit(2 * COMMITS);
-    timed(|| commit(COMMITS)) / f64::from(COMMITS)
+    Cost::of_blocking(COMMITS, || commit(COMMITS))
 }

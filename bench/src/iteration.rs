@@ -13,7 +13,7 @@ use crate::measure::{against, best, in_turns, per_iteration, row, runtime, scene
 const MANY: u32 = 2_000_000;
 
 pub fn overhead() {
-    let (scene, floor) = (scene(), Floor::new("empty", "").unwrap());
+    let (scene, floor) = (scene(), Floor::new(&guest("empty"), "").unwrap());
     let command_line = |count, flags: &str| {
         per_iteration(count, |n| scene.run(guest("empty"), &format!("--log-level warn --max-iterations {n} {flags}")))
     };
@@ -76,7 +76,7 @@ pub fn overhead() {
     against("fresh instance for each iteration", fresh, "bare Wasmtime", bare);
     extism.inspect(|[_, theirs]| row("the same in Extism", time(*theirs), format!("{:.1}× ours", theirs / fresh)));
 
-    let floor = Floor::new("workloads", "touch").unwrap();
+    let floor = Floor::new(&guest("workloads"), "touch").unwrap();
     let [touch, bare] = in_turns([&|| workload("touch", 5, ""), &|| floor.per_call(1, 5)])
         .map(|time| time / f64::from(workloads::TOUCHES));
     against("`touch-watchdog`", touch, "a bare host call", bare);
@@ -97,15 +97,6 @@ pub fn overhead() {
         time(start),
         format!("{:.1}× as fast as Node ({})", node / start, time(node)),
     );
-}
-
-pub fn compute() {
-    for name in ["json", "sieve", "regex"] {
-        let floor = Floor::new("workloads", name).unwrap();
-        let native = || timed(|| (0..40).for_each(|_| workloads::compute(name).unwrap())) / 40.0;
-        let [ours, bare, native] = in_turns([&|| workload(name, 40, ""), &|| floor.per_call(1, 40), &native]);
-        row(name, time(ours), format!("{:.2}× Wasmtime with epochs; {:.2}× native", ours / bare, ours / native));
-    }
 }
 
 fn workload(name: &str, iterations: u32, flags: &str) -> f64 {

@@ -2,9 +2,9 @@
 
 use std::time::SystemTime;
 
-use harness::{Postgres, Scene, Web, repository};
+use harness::{Invocation, Postgres, Scene, Web, repository};
 
-use crate::measure::{ROUNDS, against, best, in_turns, per_iteration, row, scene, time, wall_time};
+use crate::measure::{ROUNDS, against, in_turns, per_iteration, row, scene, time, wall_time};
 
 struct Language {
     name: &'static str,
@@ -61,8 +61,15 @@ fn starts(scene: &Scene, Language { name, handler, .. }: &Language) {
     let plugin = format!("{name}/{name}.wasm");
     let run = || wall_time(scene.run(&plugin, "--max-iterations 1 --cache-dir cache"));
     let cold = run();
-    let compared = format!("{} when it is compiled first", time(cold));
-    row(&format!("{name}: start, one iteration and exit, cached"), time(best(run)), compared);
+    let [cached, node] = in_turns([&run, &|| wall_time(Invocation(scene.program("node")).args(&["-e", ""]))]);
+    let mut host = scene.run(&plugin, "--wait-time 1h --cache-dir cache").start();
+    host.logs("iteration-success");
+    row(
+        &format!("{name}: start, one iteration and exit, cached"),
+        format!("{}, in {} MiB at the peak", time(cached), host.gauge("VmHWM") / 1024),
+        format!("{:.2}× Node's start ({}); {} when it is compiled first", cached / node, time(node), time(cold)),
+    );
+    host.drain();
 
     let mut host = scene.command(&format!("dev {name} --log-format json --wait-time 1h")).start();
     host.logs("iteration-success");

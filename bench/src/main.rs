@@ -3,6 +3,8 @@
 //! Usage: `bench [SECTION…]`, with a release build of `wasm-iterate` in the same folder.
 
 mod chart;
+mod compute;
+mod cost;
 mod fleet;
 mod floor;
 mod io;
@@ -16,13 +18,15 @@ mod recording;
 mod scale;
 mod throttling;
 
-const SECTIONS: [(&str, fn()); 11] = [
+const SECTIONS: [(&str, fn()); 13] = [
     ("iteration", iteration::overhead),
-    ("compute", iteration::compute),
+    ("compute", compute::run),
     ("lateness", lateness::run),
     ("scale", scale::run),
     ("languages", languages::run),
-    ("io", io::run),
+    ("http", io::http),
+    ("postgres", io::postgres),
+    ("state", io::state),
     ("recording", recording::run),
     ("observing", observing::run),
     ("queue", queue::run),

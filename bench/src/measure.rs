@@ -22,8 +22,11 @@ pub fn best(mut measure: impl FnMut() -> f64) -> f64 {
 }
 
 /// The best of each measurement, taken in turns so that a noisy spell falls on all of them.
-pub fn in_turns<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [f64; N] {
-    (0..ROUNDS).fold([f64::INFINITY; N], |best, _| std::array::from_fn(|index| best[index].min(measures[index]())))
+pub fn in_turns<T: Copy + PartialOrd, const N: usize>(measures: [&dyn Fn() -> T; N]) -> [T; N] {
+    let rounds = (0..ROUNDS).map(|_| measures.map(|measure| measure()));
+    let better =
+        |best: [T; N], new: [T; N]| std::array::from_fn(|at| if new[at] < best[at] { new[at] } else { best[at] });
+    rounds.reduce(better).unwrap()
 }
 
 pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {

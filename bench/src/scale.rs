@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use harness::{Host, guest};
+use harness::{Host, Signal, guest};
 
 use crate::measure::{best, row, scene, time, timed};
 
@@ -23,11 +23,16 @@ pub fn run() {
         );
     }
 
-    let mut alone = 0;
-    for count in [1, 100, 1000, 10_000] {
+    many_loops("reuse", &[100, 1000, 10_000]);
+    many_loops("fresh", &[10_000, 100_000]);
+}
+
+fn many_loops(instance: &str, counts: &[u32]) {
+    let (scene, mut alone) = (scene(), 0);
+    for &count in [1].iter().chain(counts) {
         let loops: String = (0..count).map(|index| format!("[loops.l{index}]\n")).collect();
-        let invocation =
-            scene.loops("--listen 127.0.0.1:0", &format!("[defaults]\nplugin = EMPTY\nwait-time = '1h'\n{loops}"));
+        let toml = format!("[defaults]\nplugin = EMPTY\nwait-time = '1h'\ninstance = '{instance}'\n{loops}");
+        let invocation = scene.loops("--listen 127.0.0.1:0", &toml);
         let (start, mut host) = (Instant::now(), invocation.start());
         let url = format!("http://{}/metrics", host.logs("listening").text("address"));
         (0..count).for_each(|_| drop(host.logs("iteration-success")));
@@ -38,11 +43,19 @@ pub fn run() {
         }
         let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
         let scrape = best(|| timed(|| drop(client.get(&url).send().unwrap().bytes().unwrap())));
-        let each = (memory - alone) as f64 / f64::from(count - 1);
+        let drain = timed(|| {
+            host.signal(Signal::TERM);
+            assert!(host.process.wait().success());
+        });
         row(
-            &format!("{count} loops"),
-            format!("{each:.1} KiB each"),
-            format!("all have run once after {}; a scrape takes {}", time(started), time(scrape)),
+            &format!("{count} loops with `instance = {instance}`"),
+            format!("{:.1} KiB each", (memory - alone) as f64 / f64::from(count - 1)),
+            format!(
+                "all have run once after {}; a scrape takes {}, and a drain {}",
+                time(started),
+                time(scrape),
+                time(drain)
+            ),
         );
     }
 }

@@ -1,9 +1,13 @@
 //! Computation to time. As a plugin, it does what its argument names.
 
+use std::collections::HashMap;
 use std::hint::black_box;
+use std::io::Read;
 
 use wasm_iterate_sdk::{Context, Next, Result, handler};
 
+/// What [`compute`] can do.
+pub const NAMES: [&str; 5] = ["json", "sieve", "regex", "words", "gzip"];
 /// Touches in one iteration of `touch`.
 pub const TOUCHES: u32 = 1_000_000;
 
@@ -16,7 +20,7 @@ fn run(context: Context) -> Result {
 }
 handler!(run);
 
-/// Does some milliseconds of `json`, `sieve` or `regex`.
+/// Does some milliseconds of one of the [`NAMES`].
 pub fn compute(name: &str) -> Result<()> {
     let records = || {
         (0..5000)
@@ -32,7 +36,9 @@ pub fn compute(name: &str) -> Result<()> {
             .captures_iter(records().as_bytes())
             .count(),
         "sieve" => sieve(black_box(3_000_000)),
-        _ => return Err("expected touch, json, sieve or regex".into()),
+        "words" => ranked_words(&records()).len(),
+        "gzip" => flate2::read::GzEncoder::new(records().as_bytes(), Default::default()).read_to_end(&mut Vec::new())?,
+        _ => return Err(format!("expected touch, or one of {NAMES:?}").into()),
     });
     Ok(())
 }
@@ -45,4 +51,14 @@ fn sieve(limit: usize) -> usize {
         }
     }
     composite.iter().skip(2).filter(|composite| !**composite).count()
+}
+
+fn ranked_words(text: &str) -> Vec<(String, u32)> {
+    let mut counts = HashMap::new();
+    for word in text.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty()) {
+        *counts.entry(word.to_uppercase()).or_default() += 1;
+    }
+    let mut ranked = Vec::from_iter(counts);
+    ranked.sort_by(|(word, count): &(String, u32), (other, its_count)| its_count.cmp(count).then(word.cmp(other)));
+    ranked
 }

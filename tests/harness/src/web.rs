@@ -5,6 +5,7 @@
 //! | `/silent`, `/item/7` | none, ever |
 //! | `/drip` | a byte every 100 ms, for ever |
 //! | `/big/N` | N chunks of 64 KiB; the second half waits for [`Web::release`] |
+//! | `/zeros/N` | N chunks of 64 KiB, at once |
 //! | `/redirect?URL` | 302 |
 //! | `/size` | the size of the request's body |
 //! | anything else | what [`Web::answer`] queued for it, or else the request's body or `hello` |
@@ -178,6 +179,10 @@ async fn respond(shared: Arc<Shared>, mut request: Request) -> Result<Response<B
     }
     if target == "/gzipped" {
         return Ok(Response::builder().header("content-encoding", "gzip").body(body.into()).unwrap());
+    }
+    if let Some(chunks) = target.strip_prefix("/zeros/") {
+        let chunks = std::iter::repeat_n(Bytes::from(vec![0; 1 << 16]), chunks.parse().unwrap());
+        return Ok(Response::new(Body::from_stream(stream::iter(chunks.map(Ok::<_, Infallible>)))));
     }
     if target == "/meet" {
         shared.meeting.wait().await;

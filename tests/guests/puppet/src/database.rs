@@ -38,6 +38,18 @@ pub async fn obey(verb: &str, sql: &str) -> Step {
             std::thread::sleep(Duration::from_hours(1));
             Ok(None)
         }
+        "commit-together" | "show-together" => {
+            let transaction = Transaction::begin();
+            let started: Vec<_> = sql.split(';').map(|sql| transaction.query(sql, &[])).collect();
+            for statement in started {
+                match statement.await {
+                    Ok(rows) if verb == "show-together" => println!("{}", show(&rows)?),
+                    Ok(_) => {}
+                    Err(error) => println!("{}", error.sqlstate().map_or(error.to_string(), Into::into)),
+                }
+            }
+            Ok(transaction.commit().await.map(|()| None)?)
+        }
         "commit" | "rollback" | "drop" | "forget" => {
             let transaction = Transaction::begin();
             for sql in sql.split(';') {
