@@ -1,13 +1,12 @@
 //! The one clock. Monotonic time is a plain number, so that it fits an atomic and a test can invent it.
 
 use std::ops::Add;
-use std::pin::Pin;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::time::{Instant, Sleep};
+use tokio::time::Instant;
 
 /// One instant on both clocks, as pure code is given it. The wall clock may jump either way.
 #[derive(Clone, Copy, Debug)]
@@ -90,21 +89,6 @@ impl Add<Duration> for Moment {
     #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
-    }
-}
-
-/// A timer that stays set between uses. Moving it later is far cheaper than setting a new one,
-/// which may have to wake the thread that waits for timers.
-#[derive(Default)]
-pub struct Alarm(Option<Pin<Box<Sleep>>>);
-
-impl Alarm {
-    /// Completes at about this moment, or after an hour if that is sooner.
-    pub async fn ring_at(&mut self, moment: Moment) {
-        let time = Instant::now() + moment.since(Moment::now()).min(Duration::from_hours(1));
-        let sleep = self.0.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(time)));
-        sleep.as_mut().reset(time);
-        sleep.await;
     }
 }
 

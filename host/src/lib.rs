@@ -74,6 +74,8 @@ mod plugin;
 mod policy;
 #[cfg(feature = "plugins")]
 mod postgres;
+#[cfg(target_os = "linux")]
+mod precise_timer;
 #[cfg(feature = "cli")]
 mod project;
 #[cfg(feature = "plugins")]

@@ -52,10 +52,14 @@ impl LiveInstance {
         // A computing guest yields on every tick. That keeps lanes fair, and lets the supervisor
         // stop it the way it stops a sleeping one: by dropping its future.
         let preemption = Arc::<Preemption>::default();
-        let shared = preemption.clone();
+        let (shared, mut tick_at_deadline) = (preemption.clone(), None);
         store.epoch_deadline_callback(move |store| {
+            let left = clock.due().since(Moment::now());
+            if left < 2 * ticker::TICK && script.is_none() {
+                tick_at_deadline.replace(ticker::extra_tick_after(left));
+            }
             // A script's time may jump to a deadline at any tick.
-            if script.is_some() || clock.due() < Moment::now() + LAST_MOMENTS {
+            if script.is_some() || left < LAST_MOMENTS {
                 *shared.place.lock() = Some(WasmBacktrace::capture(&store));
             }
             shared.has_yielded.store(true, Relaxed);

@@ -6,8 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::alarm::Alarm;
 use super::iteration::IterationClock;
-use crate::clock::{Alarm, Moment};
+use crate::clock::Moment;
 use crate::outcome::{Failure, Next, Outcome, Reason};
 use crate::text::Exact;
 
@@ -32,7 +33,7 @@ pub async fn enforce(
         loop {
             let tightened = clock.context.tightened.notified();
             tokio::select! {
-                () = alarm.ring_at(clock.due()) => {}
+                () = alarm.ring_by(clock.due()) => {}
                 () = tightened => {}
             }
             if let Some(failure) = missed(clock, Moment::now()) {

@@ -10,12 +10,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::alarm::Alarm;
 use super::context::LoopContext;
 use super::enforce::{enforce, missed, panicked, poll_caught};
 use super::handler::Handler;
 use super::iteration::{Iteration, IterationClock};
 use super::record::LaneRecord;
-use crate::clock::{Alarm, Moment};
+use crate::clock::Moment;
 use crate::event::{EventKind, Level};
 use crate::lifecycle::{EndedIteration, Permit, Version};
 use crate::outcome::{Next, Outcome};

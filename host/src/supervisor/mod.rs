@@ -1,5 +1,6 @@
 //! Drives a loop's machine with real time, tasks and a [`Handler`]. It knows nothing of WebAssembly.
 
+mod alarm;
 mod context;
 mod driver;
 mod enforce;
