@@ -27,7 +27,8 @@ const CROWDED_SHARE_BYTES: usize = 4 << 10;
 const CROWDED_BYTES: usize = 8 << 20;
 const STALL: Duration = Duration::from_secs(1);
 const STALL_CHECK: Duration = Duration::from_millis(100);
-/// Records that arrive this soon after a write share the next, and need not wake the writer.
+/// Where records come as fast as this, those that arrive this soon after a write share the next, and need not wake the
+/// writer.
 const LINGER: Duration = Duration::from_micros(500);
 
 pub struct Log {
@@ -116,17 +117,21 @@ impl Log {
             .is_ok_and(|file| rustix::fs::FileType::from_raw_mode(file.st_mode).is_file());
         // Small writes to anything but a file return often enough to show that the reader is alive.
         let most = if is_file { usize::MAX } else { 4096 };
-        let (mut batch, mut state) = (Vec::new(), self.state.lock());
+        let (mut batch, mut state, mut is_busy) = (Vec::new(), self.state.lock(), false);
         loop {
             self.report_drops(&mut state);
             if state.buffer.is_empty() {
                 state.progress = None;
                 self.written.notify_waiters();
-                self.work.wait_for(&mut state, LINGER);
-            }
-            while state.buffer.is_empty() {
-                state.writer_asleep = true;
-                self.work.wait(&mut state);
+                let emptied = Moment::now();
+                if is_busy {
+                    self.work.wait_for(&mut state, LINGER);
+                }
+                while state.buffer.is_empty() {
+                    state.writer_asleep = true;
+                    self.work.wait(&mut state);
+                }
+                is_busy = Moment::now() < emptied + 2 * LINGER;
             }
             batch.clear();
             batch.shrink_to(4 * SHARE_BYTES);
