@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::artifact::Artifact;
 use super::engine::Flavour;
-use super::program::{Artifact, Kind, Program};
+use super::program::{Kind, Program};
 use crate::binary::Binary;
 use crate::config::{Instance, LoopSettings, Size, Source};
 
@@ -78,7 +79,7 @@ impl Code {
             initial_memory: Size(
                 needs.and_then(|needs| needs.max_initial_memory_size).unwrap_or(0).saturating_mul(64 << 10),
             ),
-            pooled: pooled_engine.and_then(|engine| Program::link(&engine, artifact).ok()),
+            pooled: pooled_engine.and_then(|engine| Program::link(&engine, artifact, kind != Kind::Module).ok()),
             on_demand,
         }
     }

@@ -8,11 +8,12 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::task::spawn_blocking;
 
+use super::artifact::Artifact;
 use super::cache::Cache;
 use super::code::{Code, Demand};
 use super::compiler::{CompileJob, Compiler};
 use super::oci;
-use super::program::{Artifact, Program};
+use super::program::Program;
 use crate::binary::Binary;
 use crate::config::{HostSettings, Source, TrustedKey};
 use crate::error::Unreachable;
@@ -95,29 +96,26 @@ impl Loader {
         let mut key = Key(binary.digest.clone().into_bytes());
         engine.precompile_compatibility_hash().hash(&mut key);
         let cache = self.cache.clone();
-        let (cached, key) = spawn_blocking(move || (cache.get(&key.0), key)).await?;
-        let (is_new, job) = (
-            cached.is_none(),
-            CompileJob { flavour: demand.flavour(), is_component, is_unhurried: haste == Haste::Unhurried },
-        );
-        let bytes = match cached {
-            Some(bytes) => bytes,
-            None => self.compile_in_view(source, binary.clone(), job, haste).await?,
+        let (cached, key) = spawn_blocking(move || (cache.open_code(&key.0), key)).await?;
+        let job = CompileJob { flavour: demand.flavour(), is_component, is_unhurried: haste == Haste::Unhurried };
+        let artifact = match cached {
+            Some(file) => Artifact::Cached(file),
+            None => Artifact::New(self.compile_in_view(source, binary.clone(), job, haste).await?),
         };
 
         let (this, source) = (self.clone(), source.clone());
         spawn_blocking(move || {
-            if is_new
+            if let Artifact::New(code) = &artifact
                 && !demand.unoptimised
-                && let Err(error) = this.cache.put(&key.0, &bytes)
+                && let Err(error) = this.cache.put_code(&key.0, code)
             {
                 this.events.emit(EventKind::info(format!(
                     "cannot cache the compiled plugin, so each start compiles it again: {error}; set cache-dir to a \
                      writable folder"
                 )));
             }
-            let artifact = Artifact { bytes, is_component };
-            Ok(Arc::new(Code::new(&source, binary, Program::link(&engine, &artifact)?, &artifact, demand)))
+            let program = Program::link(&engine, &artifact, is_component)?;
+            Ok(Arc::new(Code::new(&source, binary, program, &artifact, demand)))
         })
         .await?
     }

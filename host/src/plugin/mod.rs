@@ -1,5 +1,6 @@
 //! WebAssembly: fetching, compiling and running a plugin as a loop's handler.
 
+mod artifact;
 mod cache;
 mod code;
 pub mod compiler;

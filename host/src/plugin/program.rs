@@ -7,6 +7,7 @@ use wasmtime::component::Component;
 use wasmtime::{Engine, ExternType, InstancePre, Module, ResourcesRequired};
 use wasmtime_wasi::p2::bindings::CommandPre;
 
+use super::artifact::Artifact;
 use crate::capability::bindings::EverythingPre;
 use crate::capability::{self, OFFERED, Sandbox};
 use crate::supervisor::DEFAULT_WATCHDOG;
@@ -42,21 +43,12 @@ impl Kind {
     }
 }
 
-/// The output of this program's own compiler, or bytes checked to be the same as such.
-pub struct Artifact {
-    pub(super) bytes: Vec<u8>,
-    pub(super) is_component: bool,
-}
-
 impl Program {
-    pub fn link(engine: &Engine, artifact: &Artifact) -> anyhow::Result<Self> {
-        if artifact.is_component {
-            // SAFETY: an `Artifact` holds what Wasmtime produced: either just now, or read back from a
-            // folder that only this user can write and checked against its checksum.
-            Self::link_component(engine, &unsafe { Component::deserialize(engine, &artifact.bytes) }?)
+    pub fn link(engine: &Engine, artifact: &Artifact, is_component: bool) -> anyhow::Result<Self> {
+        if is_component {
+            Self::link_component(engine, &artifact.component(engine)?)
         } else {
-            // SAFETY: as above.
-            Self::link_module(engine, &unsafe { Module::deserialize(engine, &artifact.bytes) }?)
+            Self::link_module(engine, &artifact.module(engine)?)
         }
     }
 
