@@ -1,5 +1,6 @@
-//! One connection. Every statement is unnamed and takes one round trip, as PgBouncer needs.
+//! One connection. Every statement is unnamed and takes at most one round trip, as PgBouncer needs.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::connect::{Link, Server};
 use super::orphans::Session;
 use super::outage::{self, ReachedDatabase};
+use super::request::{Pipeline, Request};
 use super::statement::{CELL_OVERHEAD, Column, MAX_RESULT_BYTES, Reply, Statement};
 use super::types::UserTypes;
 use super::{Error, HeldBytes, ServerError};
@@ -33,6 +35,9 @@ pub struct Connection {
     has_turned_read_only: bool,
     /// A statement has been sent, and its reply not read to the end.
     busy: bool,
+    /// Statements that went out with an earlier one, and whose replies have not been read.
+    sent_ahead: usize,
+    read_early: VecDeque<Result<Reply, Error>>,
     has_skipped_notification: bool,
     /// Nothing at all has come since it was sent.
     is_unanswered: bool,
@@ -52,6 +57,8 @@ impl Connection {
             user_types: UserTypes::default(),
             has_turned_read_only: false,
             busy: false,
+            sent_ahead: 0,
+            read_early: VecDeque::new(),
             has_skipped_notification: false,
             is_unanswered: false,
             in_transaction: false,
@@ -61,23 +68,58 @@ impl Connection {
 
     /// Runs one statement. If the future is dropped, the connection is fit only for [`Self::abandon`].
     pub async fn run(&mut self, statement: &Statement) -> Result<Reply, Error> {
-        let mut reply = self.exchange(statement).await?;
+        self.run_in(Pipeline::default(), statement).await
+    }
+
+    /// Like [`Self::run`], with as few round trips for the whole pipeline as are safe.
+    pub async fn run_in(&mut self, pipeline: Pipeline<'_>, statement: &Statement) -> Result<Reply, Error> {
+        let mut reply = match self.read_early.pop_front() {
+            Some(outcome) => outcome?,
+            None => self.exchange(pipeline, statement).await?,
+        };
         if statement.keep_rows {
             if let Some(question) = self.user_types.question(&reply) {
-                let answer = Box::pin(self.exchange(&question)).await?;
-                self.user_types.learn(&answer);
+                Box::pin(self.learn_types(&question, pipeline.following)).await?;
             }
             self.user_types.translate(&mut reply);
         }
         Ok(reply)
     }
 
-    async fn exchange(&mut self, statement: &Statement) -> Result<Reply, Error> {
-        let request = statement.encode(self.prelude.as_deref().filter(|_| statement.is_query()))?;
+    /// The answer comes after the replies to what was sent ahead, so those are put by.
+    async fn learn_types(&mut self, question: &Statement, following: &[&Statement]) -> Result<(), Error> {
+        while let Some(next) = following.get(self.read_early.len()).filter(|_| self.sent_ahead > 0) {
+            match self.exchange(Pipeline::default(), next).await {
+                Err(broken) if self.busy => return Err(broken),
+                outcome => self.read_early.push_back(outcome),
+            }
+        }
+        // An aborted transaction answers nothing, and the values stay text.
+        if self.read_early.iter().all(Result::is_ok) {
+            let answer = self.exchange(Pipeline::default(), question).await?;
+            self.user_types.learn(&answer);
+        }
+        Ok(())
+    }
+
+    async fn exchange(&mut self, pipeline: Pipeline<'_>, statement: &Statement) -> Result<Reply, Error> {
+        let mut own_statements = 0;
+        if self.sent_ahead == 0 {
+            let request = Request::new(pipeline, self.prelude.as_deref(), statement)?;
+            self.busy = true;
+            self.link.socket.write_all(&request.bytes).await?;
+            self.link.socket.flush().await?;
+            (own_statements, self.sent_ahead) = (request.before, request.after);
+        } else {
+            self.sent_ahead -= 1;
+        }
         self.busy = true;
-        self.link.socket.write_all(&request).await?;
-        self.link.socket.flush().await?;
         self.is_unanswered = true;
+        self.read_reply(statement, own_statements).await
+    }
+
+    /// `to_skip` replies, to the host's own statements, come first.
+    async fn read_reply(&mut self, statement: &Statement, mut to_skip: usize) -> Result<Reply, Error> {
         let mut reply = Reply { held: statement.held.another(), ..Reply::default() };
         let (mut failure, mut size) = (None::<Box<ServerError>>, 0);
         loop {
@@ -110,6 +152,7 @@ impl Connection {
                         reply.rows.push(cells(&body)?);
                     }
                 }
+                Message::CommandComplete(_) if to_skip > 0 => to_skip -= 1,
                 Message::CommandComplete(body) => {
                     reply.tag = body.tag()?.to_owned();
                     reply.count =
@@ -120,24 +163,33 @@ impl Connection {
                         Some("COMMIT" | "ROLLBACK") => self.asked_for_read_only = false,
                         _ => {}
                     }
+                    if self.sent_ahead > 0 {
+                        self.in_transaction = true;
+                        break;
+                    }
                 }
-                Message::ErrorResponse(body) => failure = Some(ServerError::parse(&body)?),
+                Message::ErrorResponse(body) => {
+                    // The server passes over the rest of the request.
+                    self.sent_ahead = 0;
+                    failure = Some(ServerError::parse(&body)?);
+                }
                 Message::NotificationResponse(_) => self.has_skipped_notification = true,
                 Message::CopyInResponse(_) | Message::CopyOutResponse(_) => {
                     return Err(Error::Invalid("COPY to or from the client is not supported".into()));
                 }
                 Message::ReadyForQuery(body) => {
-                    self.busy = false;
                     self.in_transaction = body.status() != b'I';
-                    if self.link.input.capacity() > 4 * READ_BYTES || size > 4 * READ_BYTES {
-                        self.link.input = BytesMut::from(&self.link.input[..]);
-                    }
-                    reply.held.shrink_to(size);
-                    return failure.map_or(Ok(reply), |said| Err(self.blame(said)));
+                    break;
                 }
                 _ => {}
             }
         }
+        self.busy = false;
+        if self.link.input.capacity() > 4 * READ_BYTES || size > 4 * READ_BYTES {
+            self.link.input = BytesMut::from(&self.link.input[..]);
+        }
+        reply.held.shrink_to(size);
+        failure.map_or(Ok(reply), |said| Err(self.classify(said)))
     }
 
     /// Waits for the channel and the payload of a notification. Dropping the future loses nothing.
@@ -173,6 +225,10 @@ impl Connection {
 
     /// Cancels the statement in progress, if any. The server rolls back when the socket closes.
     pub async fn abandon(&mut self) -> Result<(), Error> {
+        if self.sent_ahead > 0 && !self.busy {
+            self.busy = true;
+            self.is_unanswered = true;
+        }
         let farewell = async {
             if self.busy {
                 return self.cancel().await;
@@ -217,7 +273,7 @@ impl Connection {
         }
     }
 
-    fn blame(&mut self, mut said: Box<ServerError>) -> Error {
+    fn classify(&mut self, mut said: Box<ServerError>) -> Error {
         said.is_outage = match said.code.as_str() {
             "53100" => true,
             "25006" => self.database.was_writable() && !self.asked_for_read_only,

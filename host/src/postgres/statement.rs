@@ -84,18 +84,7 @@ impl Statement {
             .any(|verb| verb.eq_ignore_ascii_case(word))
     }
 
-    /// `prelude` is run first, in the same round trip and transaction.
-    pub(super) fn encode(&self, prelude: Option<&str>) -> Result<BytesMut, Error> {
-        let mut out = BytesMut::new();
-        if let Some(prelude) = prelude {
-            Self::new(prelude, []).write(&mut out)?;
-        }
-        self.write(&mut out)?;
-        frontend::sync(&mut out);
-        Ok(out)
-    }
-
-    fn write(&self, out: &mut BytesMut) -> Result<(), Error> {
+    pub(super) fn encode(&self, out: &mut BytesMut) -> Result<(), Error> {
         let invalid = || Error::Invalid("the statement holds a NUL character, or has too many parameters".into());
         let write = |param: &Param, out: &mut BytesMut| {
             out.extend_from_slice(param.text.as_deref().unwrap_or_default().as_bytes());

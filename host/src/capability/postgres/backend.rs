@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::clock::Moment;
-use crate::postgres::{Connection, Error, Pool, Pooled, Reply, Statement};
+use crate::postgres::{Connection, Error, Pipeline, Pool, Pooled, Reply, Statement};
 
 #[async_trait]
 pub trait Database: Send + Sync {
@@ -24,7 +24,7 @@ pub trait Database: Send + Sync {
 #[async_trait]
 pub trait DatabaseConnection: Send + Sync {
     /// If the future is dropped, the connection is fit only to be finished.
-    async fn run(&mut self, statement: &Statement) -> Result<Reply, Error>;
+    async fn run_in(&mut self, pipeline: Pipeline<'_>, statement: &Statement) -> Result<Reply, Error>;
 
     fn is_busy(&self) -> bool;
 
@@ -55,8 +55,8 @@ impl Database for Pool {
 
 #[async_trait]
 impl DatabaseConnection for Pooled {
-    async fn run(&mut self, statement: &Statement) -> Result<Reply, Error> {
-        Connection::run(self, statement).await
+    async fn run_in(&mut self, pipeline: Pipeline<'_>, statement: &Statement) -> Result<Reply, Error> {
+        Connection::run_in(self, pipeline, statement).await
     }
 
     fn is_busy(&self) -> bool {

@@ -11,7 +11,7 @@ use postgres_types::Type;
 use super::backend::{Database, DatabaseConnection};
 use super::noted::question;
 use crate::clock::Moment;
-use crate::postgres::{Column, Error, Pooled, Reply, ServerError, Statement, without_literals};
+use crate::postgres::{Column, Error, Pipeline, Pooled, Reply, ServerError, Statement, without_literals};
 use crate::scenario::{Cell, QueryAnswer, QueryFault, pattern, type_named};
 use crate::script::{Answer, RealDatabase, Script};
 use crate::text::Rounded;
@@ -62,16 +62,11 @@ impl Database for ScriptedDatabase {
 
 #[async_trait]
 impl DatabaseConnection for ScriptedConnection {
-    async fn run(&mut self, statement: &Statement) -> Result<Reply, Error> {
-        let (script, sql) = (self.script.clone(), pattern::on_one_line(&statement.sql));
-        let verb = sql.split([' ', ';']).next().unwrap_or_default().to_ascii_lowercase();
-        if self.is_repeating {
-            return self.run_on_server(statement).await.unwrap_or(Ok(Reply::default()));
+    async fn run_in(&mut self, pipeline: Pipeline<'_>, statement: &Statement) -> Result<Reply, Error> {
+        if pipeline.begins {
+            self.run_one(&Statement::new("begin", [])).await?;
         }
-        // Any statement may call a function that writes.
-        let is_effect = if self.transaction.is_some() { verb == "commit" } else { verb != "begin" };
-        let exchange = self.exchange(statement, &sql, &verb);
-        if is_effect { script.effect(&sql, exchange).await } else { exchange.await }
+        self.run_one(statement).await
     }
 
     fn is_busy(&self) -> bool {
@@ -91,6 +86,18 @@ impl DatabaseConnection for ScriptedConnection {
 impl ScriptedConnection {
     fn new(script: Arc<Script>, is_repeating: bool) -> Self {
         Self { script, is_repeating, real: None, transaction: None, is_broken: false }
+    }
+
+    async fn run_one(&mut self, statement: &Statement) -> Result<Reply, Error> {
+        let (script, sql) = (self.script.clone(), pattern::on_one_line(&statement.sql));
+        let verb = sql.split([' ', ';']).next().unwrap_or_default().to_ascii_lowercase();
+        if self.is_repeating {
+            return self.run_on_server(statement).await.unwrap_or(Ok(Reply::default()));
+        }
+        // Any statement may call a function that writes.
+        let is_effect = if self.transaction.is_some() { verb == "commit" } else { verb != "begin" };
+        let exchange = self.exchange(statement, &sql, &verb);
+        if is_effect { script.effect(&sql, exchange).await } else { exchange.await }
     }
 
     async fn exchange(&mut self, statement: &Statement, sql: &str, verb: &str) -> Result<Reply, Error> {

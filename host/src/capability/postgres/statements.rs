@@ -1,5 +1,6 @@
 //! One iteration's statements and transactions, each in a task that cleans up after itself.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,9 @@ use crate::capability::limits::MAX_HANDLES;
 use crate::capability::scope::Scope;
 use crate::clock::Moment;
 use crate::fleet::DatabaseLoad;
-use crate::postgres::{Error, Reply, Statement};
+use crate::postgres::{Error, Pipeline, Reply, Statement};
+
+const MAX_PIPELINE: usize = 64;
 
 #[derive(Clone)]
 pub struct Statements {
@@ -85,7 +88,7 @@ impl Statements {
 
     async fn run_alone(self, mut job: Job) {
         let mut connection = None;
-        if let Attempt::Answered(reply) = self.attempt(&mut connection, false, &mut job).await {
+        if let Attempt::Answered(reply) = self.attempt(&mut connection, Pipeline::default(), &mut job).await {
             if connection.as_ref().is_some_and(|connection| connection.in_transaction()) {
                 self.findings.lock().left_open = true;
                 let problem = "each statement may get another connection, so BEGIN cannot work; use a transaction";
@@ -105,7 +108,10 @@ impl Statements {
             let run = async {
                 ticks.tick().await;
                 let run = async {
-                    connection.insert(self.database.clone().connect_urgently().await?).run(&job.statement).await
+                    connection
+                        .insert(self.database.clone().connect_urgently().await?)
+                        .run_in(Pipeline::default(), &job.statement)
+                        .await
                 };
                 // One that hangs, as on a connection that was dropped in silence, must not hold up the next.
                 let _the_next_may_work = tokio::time::timeout(period, run).await;
@@ -128,15 +134,21 @@ impl Statements {
         let mut connection: Borrowed = None;
         // While its last statement has failed, the plugin knows not to count on the transaction.
         let mut failed = false;
+        // Jobs that have left the channel, so that their statements can be sent ahead.
+        let mut queued = VecDeque::new();
         let left_open = loop {
             let job = tokio::select! {
                 biased;
                 () = self.scope.ending() => None,
+                Some(job) = async { queued.pop_front() } => Some(job),
                 job = jobs.recv() => job,
             };
             let Some(mut job) = job else { break !failed && (connection.is_some() || !jobs.is_empty()) };
+            queued.extend(std::iter::from_fn(|| jobs.try_recv().ok()).take(MAX_PIPELINE - queued.len()));
+            let following: Vec<_> = queued.iter().map(|job| &job.statement).collect();
+            let pipeline = Pipeline { begins: connection.is_none(), following: &following };
             let is_commit = job.ends == Some(TransactionEnd::Commit);
-            let reply = match self.attempt(&mut connection, true, &mut job).await {
+            let reply = match self.attempt(&mut connection, pipeline, &mut job).await {
                 Attempt::Answered(Ok(reply)) if is_commit && reply.tag == "ROLLBACK" => Err(Error::Invalid(
                     "the transaction was rolled back, because one of its statements had failed".into(),
                 )),
@@ -151,23 +163,19 @@ impl Statements {
             }
         };
         self.findings.lock().left_open |= left_open;
-        drop(jobs);
+        drop((jobs, queued));
         self.finish(connection).await;
     }
 
     /// Runs a job's statement, first taking a connection if there is none yet.
-    async fn attempt(&self, connection: &mut Borrowed, begin: bool, job: &mut Job) -> Attempt {
+    async fn attempt(&self, connection: &mut Borrowed, pipeline: Pipeline<'_>, job: &mut Job) -> Attempt {
         let run = async {
-            let is_first = connection.is_none();
             let connection = match connection {
                 Some(connection) => connection,
                 None => connection.insert(self.database.clone().connect().await?),
             };
             let _timer = self.load.time_query();
-            if begin && is_first {
-                connection.run(&Statement::new("begin", [])).await?;
-            }
-            connection.run(&job.statement).await
+            connection.run_in(pipeline, &job.statement).await
         };
         let attempt = tokio::select! {
             biased;
