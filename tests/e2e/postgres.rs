@@ -68,6 +68,63 @@ fn only_a_committed_transaction_takes_effect_and_an_open_one_fails_the_iteration
 }
 
 #[test]
+fn statements_that_are_started_together_share_a_round_trip_with_begin() {
+    let postgres = Postgres::start();
+    let (wire, together) = (Wire::to(postgres.port), "sql.commit-together select 1;select 2;select 3");
+    let url = postgres.url().replace(&postgres.port.to_string(), &wire.port.to_string());
+    let writes = |command: &str| {
+        let before = wire.writes_to_server();
+        client(&scene(), &url, "--max-iterations 1", &[&format!("*100 {command}")]).exits(0);
+        (wire.writes_to_server() - before) / 100
+    };
+    assert_eq!([writes(together), writes("sql.commit select 1;select 2;select 3")], [2, 4]);
+}
+
+#[test]
+fn statements_that_are_started_together_end_as_they_would_one_by_one() {
+    let postgres = Postgres::start();
+    let (sql, bouncer) = (postgres.connect(), postgres.bouncer());
+    sql.run("create table t (n int primary key); create type mood as enum ('calm')");
+    let large = format!("select length('{}')", "x".repeat(9000));
+    let aborted = "the transaction was rolled back, because one of its statements had failed";
+    let ended = "the statement's transaction or iteration has ended";
+    let cases: [(&str, &[&str], &str); 7] = [
+        ("select 1;insert into t values (1);select n from t", &["1", "", "1"], "1"),
+        ("insert into t values (1);insert into t values (1);select 3", &["", "23505", "25P02", aborted], "0"),
+        (
+            "savepoint s;select 1 / 0;select 2;rollback to s;insert into t values (1)",
+            &["", "22012", "25P02", "", ""],
+            "1",
+        ),
+        ("select 1;rollback;insert into t values (1)", &["1", "", ended, ended], "0"),
+        ("select array['calm'::mood];select 2;select 3", &[r#"Array([Some(Text("calm"))])"#, "2", "3"], "0"),
+        ("select 'calm'::mood;select 1 / 0;select 3", &["calm", "22012", "25P02", aborted], "0"),
+        (&format!("{large};{large};{large};select 4"), &["9000", "9000", "9000", "4"], "0"),
+    ];
+    for url in [&postgres.url(), &bouncer.url] {
+        for (statements, expected, rows) in cases {
+            let log = client(&scene(), url, "", &[&format!("try sql.show-together {statements}"), "done"]).exits(0);
+            let output = log.output();
+            let fits = output.iter().zip(expected).all(|(line, part)| line.contains(part));
+            assert!(fits && output.len() == expected.len(), "{statements:.80}: {output:?}");
+            assert_eq!(sql.run("with gone as (delete from t returning n) select count(*) from gone"), rows);
+        }
+    }
+}
+
+#[test]
+fn a_kill_cancels_a_statement_that_was_sent_ahead() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    let (sql, script) =
+        (postgres.connect(), ["sql.show-together select 1;select pg_sleep(3600);select pg_sleep(3600)"]);
+    let mut host = client(&scene, &postgres.url(), "--graceful-shutdown-timeout 10ms", &script).start();
+    host.says("Integer(1)");
+    host.signal(Signal::TERM);
+    host.exits(3);
+    sql.until(ACTIVE, "0");
+}
+
+#[test]
 fn queries_run_at_once_up_to_the_size_of_the_pool() {
     let (scene, postgres) = (scene(), Postgres::start());
     let sql = postgres.connect();

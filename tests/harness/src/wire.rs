@@ -1,14 +1,18 @@
 //! A way to a server on loopback that can fail as networks do.
 
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tokio_util::io::InspectReader;
 
 pub struct Wire {
     pub port: u16,
     condition: watch::Sender<Condition>,
+    writes: Arc<AtomicUsize>,
     _runtime: tokio::runtime::Runtime,
 }
 
@@ -28,13 +32,20 @@ impl Wire {
         listener.set_nonblocking(true).unwrap();
         let (port, (condition, conditions)) =
             (listener.local_addr().unwrap().port(), watch::channel(Condition::Working));
+        let writes = Arc::<AtomicUsize>::default();
+        let counter = writes.clone();
         runtime.spawn(async move {
             let listener = tokio::net::TcpListener::from_std(listener).unwrap();
             while let Ok((near, _)) = listener.accept().await {
-                tokio::spawn(carry(near, server_port, conditions.clone()));
+                tokio::spawn(carry(near, server_port, conditions.clone(), counter.clone()));
             }
         });
-        Self { port, condition, _runtime: runtime }
+        Self { port, condition, writes, _runtime: runtime }
+    }
+
+    /// For a client that waits for each answer, and whose messages are small, this is its round trips.
+    pub fn writes_to_server(&self) -> usize {
+        self.writes.load(Ordering::SeqCst)
     }
 
     /// Lets nothing more through. Clients' sockets stay open, so they hear only silence.
@@ -58,7 +69,12 @@ impl Wire {
     }
 }
 
-async fn carry(mut near: TcpStream, server_port: u16, mut conditions: watch::Receiver<Condition>) {
+async fn carry(
+    mut near: TcpStream,
+    server_port: u16,
+    mut conditions: watch::Receiver<Condition>,
+    writes: Arc<AtomicUsize>,
+) {
     let at_first = *conditions.borrow();
     let carries =
         |condition: Condition| condition == Condition::Working || [at_first, condition] == [Condition::Forgetful; 2];
@@ -66,7 +82,9 @@ async fn carry(mut near: TcpStream, server_port: u16, mut conditions: watch::Rec
     let copy = async {
         let far = far.insert(TcpStream::connect(("127.0.0.1", server_port)).await?);
         near.set_nodelay(true).and(far.set_nodelay(true))?;
-        tokio::io::copy_bidirectional(&mut near, far).await
+        let (from_client, to_client) = near.split();
+        let counted = InspectReader::new(from_client, |_| _ = writes.fetch_add(1, Ordering::SeqCst));
+        tokio::io::copy_bidirectional(&mut tokio::io::join(counted, to_client), far).await
     };
     tokio::select! {
         biased;
