@@ -78,6 +78,13 @@ impl Loader {
         Ok(binary)
     }
 
+    /// Makes this what its tag means while the registry is away. It is for code that has been verified and loaded.
+    pub async fn remember_pull(&self, source: &Source, binary: &Binary) {
+        if let (Source::Registry(reference), Some(digest)) = (source, &binary.pulled_as) {
+            oci::remember_pull(reference, digest, &self.cache).await;
+        }
+    }
+
     pub async fn verify(&self, binary: Binary) -> anyhow::Result<Arc<Binary>> {
         let keys = self.keys.clone();
         spawn_blocking(move || binary.verify(&keys).map(|()| Arc::new(binary))).await?

@@ -67,15 +67,18 @@ fn can_be_secret(value: &str) -> bool {
 }
 
 fn placeholder(secret: &str, number: usize) -> String {
-    let length = secret.len();
-    if let Some(rest) = secret.strip_prefix('/') {
-        return format!("/{}", placeholder(rest, number));
-    }
+    let rest = secret.trim_start_matches('/');
+    secret[..secret.len() - rest.len()].to_owned() + &placeholder_of_like_kind(rest, number)
+}
+
+fn placeholder_of_like_kind(secret: &str, number: usize) -> String {
+    let (length, number) = (secret.len(), number.to_string());
+    let padded =
+        |start: &str| [start, &"0".repeat(length.saturating_sub(start.len() + number.len())), &number].concat();
     let filled = if secret.bytes().all(|byte| byte.is_ascii_digit()) {
-        format!("1{number:0>0$}", length.saturating_sub(1))
+        padded("1")
     } else if length >= 2 * DISTINCT_LENGTH && secret.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
-        let digits = format!("5ec7e7{number:0>0$}", length - 6);
-        secret.chars().zip(digits.chars()).map(|(old, new)| if old == '-' { old } else { new }).collect()
+        secret.chars().zip(padded("5ec7e7").chars()).map(|(old, new)| if old == '-' { old } else { new }).collect()
     } else {
         let label = format!("{}{number}", if length > DISTINCT_LENGTH { "SECRET" } else { "S" });
         label.clone() + &"x".repeat(length.saturating_sub(label.len()))
@@ -112,6 +115,13 @@ mod tests {
     fn a_short_secret_is_replaced_only_as_a_word() {
         let hide = Placeholders::new(["prod".into(), "4711".into(), "1".into()]).unwrap();
         assert_eq!(hide.in_text("prod product 4711 14711 1"), "S1xx product 1002 14711 1");
+    }
+
+    #[test]
+    fn a_huge_secret_of_any_kind_has_a_placeholder() {
+        for secret in ["/", "7", "f", "z"].map(|unit| unit.repeat(200_000) + "12") {
+            assert_eq!(placeholder(&secret, 3).len(), secret.len());
+        }
     }
 
     proptest! {
