@@ -206,7 +206,9 @@ fn secrets_and_credentials_have_placeholders_and_the_replay_still_matches() {
 #[test]
 fn files_are_as_they_were_found_and_the_real_ones_stay() {
     let scene = scene();
-    ["b", "a", "sub/c", "old"].iter().for_each(|name| scene.write(&format!("data/{name}"), format!("text of {name}")));
+    ["b", "a", "sub/c", "old", "linked"]
+        .iter()
+        .for_each(|name| scene.write(&format!("data/{name}"), format!("text of {name}")));
     scene.write("outside", "out of reach");
     std::os::unix::fs::symlink("sub/../a", scene.path("data/link")).unwrap();
     std::os::unix::fs::symlink("../outside", scene.path("data/escape")).unwrap();
@@ -221,6 +223,8 @@ fn files_are_as_they_were_found_and_the_real_ones_stay() {
         "file.move /d/moved/c /d/claimed",
         "file.read /d/claimed",
         "file.list /d/moved",
+        "file.link /d/linked /d/twin",
+        "file.read /d/twin",
         "retry no",
     ];
     let log = record(&scene, "--dir data::/d::rw", &script);
@@ -232,6 +236,15 @@ fn files_are_as_they_were_found_and_the_real_ones_stay() {
 
     fs::write(log.failure().text("recording"), kept.replace("file.read /d/link", "file.read /d/old")).unwrap();
     replay(&scene, log.failure(), "", 2).mentions("the file /d/old").mentions("its size alone");
+}
+
+#[test]
+fn a_key_whose_write_was_refused_is_recorded_when_it_is_read() {
+    let scene = scene();
+    scene.command("state set puppet k old").exits(0);
+    let log = record(&scene, "", &["try state.fill k 2000000", "state.get k", "retry no"]);
+    assert_eq!(log.output().last(), Some(&"old"));
+    replays_alike(&scene, &log, log.failure());
 }
 
 #[test]

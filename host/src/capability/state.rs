@@ -137,17 +137,16 @@ impl Access<'_, State> {
     }
 
     async fn write(&mut self, key: String, value: Option<Vec<u8>>) -> Result<(), wit::Error> {
-        match &self.capability.instance.inputs {
-            Inputs::Live => {}
-            Inputs::Recorded(recorder) => recorder.notes().state_written(&key),
-            Inputs::Scripted(script) => {
-                script.note_state_write();
-                let change = || value.clone().map_or("removed".into(), |value| Data(value).to_string());
-                script.trace(|| (format!("state set {key:?}"), change()));
-            }
+        if let Some(script) = self.capability.instance.inputs.script() {
+            script.note_state_write();
+            let change = || value.clone().map_or("removed".into(), |value| Data(value).to_string());
+            script.trace(|| (format!("state set {key:?}"), change()));
         }
         let (state, instance) = self.parts();
-        Ok(call_store(&instance, async { state.staged().await?.write(key, value) }).await?)
+        let noted = instance.inputs.recorder().map(|recorder| (recorder, key.clone()));
+        call_store(&instance, async { state.staged().await?.write(key, value) }).await?;
+        noted.into_iter().for_each(|(recorder, key)| recorder.notes().state_written(&key));
+        Ok(())
     }
 }
 

@@ -147,7 +147,8 @@ impl Notes {
 
     fn push_step(&mut self, kind: StepKind, value: u64, ready: Box<[PollableName]>) {
         let steps = &mut self.scenario.exact.steps.0;
-        if steps.len() < MAX_STEPS {
+        // A replay of a kill counts on knowing of every call.
+        if steps.len() < MAX_STEPS || (kind == StepKind::Call && steps.len() < 2 * MAX_STEPS) {
             steps.push(Step { at: Moment::now().since(Moment::ZERO), kind, value, ready });
         }
     }

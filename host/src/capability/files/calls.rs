@@ -67,6 +67,22 @@ pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Acc
         },
     )?;
     types.func_wrap_async(
+        "[method]descriptor.link-at",
+        move |mut store, (folder, flags, path, new_folder, new_path): (Handle, PathFlags, String, Handle, String)| {
+            Box::new(async move {
+                let Access { capability, wasi } = access(store.data_mut());
+                let (from, to) = (capability.place(folder.rep(), &path), capability.place(new_folder.rep(), &new_path));
+                let mut files = wasi.filesystem();
+                let link = files.link_at(folder, flags, path, new_folder, new_path);
+                for_guest(
+                    capability
+                        .run(to.as_ref(), FileUse::CREATE, capability.run(from.as_ref(), FileUse::LINK, link))
+                        .await,
+                )
+            })
+        },
+    )?;
+    types.func_wrap_async(
         "[method]descriptor.open-at",
         move |mut store,
               (folder, path_flags, path, open_flags, flags): (

@@ -24,6 +24,7 @@ pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Acc
     on_path!(path_filestat_get(folder: i32, flags: i32, path: i32, length: i32, out: i32), folder / path length, FileUse::LOOK);
     on_path!(path_readlink(folder: i32, path: i32, length: i32, out: i32, room: i32, used: i32), folder / path length, FileUse::LOOK);
     on_path!(path_create_directory(folder: i32, path: i32, length: i32), folder / path length, FileUse::CREATE);
+    on_path!(path_symlink(target: i32, size: i32, folder: i32, path: i32, length: i32), folder / path length, FileUse::CREATE);
     on_path!(path_unlink_file(folder: i32, path: i32, length: i32), folder / path length, FileUse::REMOVE);
     on_path!(path_remove_directory(folder: i32, path: i32, length: i32), folder / path length, FileUse::REMOVE_FOLDER);
     stand_in!(linker, access, fd_read(file: i32, buffers: i32, count: i32, out: i32), |files, memory, call| {
@@ -35,6 +36,13 @@ pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Acc
     stand_in!(linker, access, fd_readdir(folder: i32, out: i32, room: i32, cookie: i64, used: i32), |files, memory, call| {
         files.run(files.place(folder as u32, "").as_ref(), FileUse::LIST, call(memory)).await
     });
+    stand_in!(linker, access,
+        path_link(folder: i32, flags: i32, path: i32, length: i32, new_folder: i32, new_path: i32, new_length: i32),
+        |files, memory, call| {
+            let (from, to) = (place(files, memory, folder, path, length), place(files, memory, new_folder, new_path, new_length));
+            files.run(to.as_ref(), FileUse::CREATE, files.run(from.as_ref(), FileUse::LINK, call(memory))).await
+        }
+    );
     stand_in!(linker, access,
         path_rename(folder: i32, path: i32, length: i32, new_folder: i32, new_path: i32, new_length: i32),
         |files, memory, call| {

@@ -17,7 +17,7 @@ use super::Streams;
 use super::routes::Routes;
 use crate::clock::Moment;
 use crate::scenario::{Data, Talk, TcpAnswer, TcpFault};
-use crate::script::Script;
+use crate::script::{Answer, Script};
 
 const WRITE_BYTES: usize = 64 << 20;
 
@@ -83,7 +83,7 @@ async fn connect(script: Arc<Script>, routes: Routes, address: SocketAddr) -> Re
     script.wait_for_answer(answer.after).await;
     match answer.fault {
         None => {}
-        Some(TcpFault::Silence) => std::future::pending().await,
+        Some(TcpFault::Silence) => return script.keep_silent(|| answer.question()).await,
         Some(TcpFault::Refused) => return Err(ErrorCode::ConnectionRefused),
         Some(TcpFault::ConnectTimeout) => return Err(ErrorCode::Timeout),
         Some(TcpFault::Unroutable) => return Err(ErrorCode::RemoteUnreachable),

@@ -33,6 +33,7 @@ pub fn file(verb: &str, operand: &str) -> Step {
     match verb {
         "read" => return say(fs::read_to_string(path)?),
         "write" => fs::write(path, rest)?,
+        "link" => fs::hard_link(path, rest)?,
         "move" => fs::rename(path, rest)?,
         "list" => {
             for entry in fs::read_dir(path)? {
