@@ -82,8 +82,9 @@ impl IterationStore for ScriptedState {
         LOCATION.into()
     }
 
-    fn snapshot(&self) -> Option<Arc<dyn StateReader>> {
-        None
+    /// Only to keep very many reads cheap. It sees what other lanes commit, which the commit of its own then finds.
+    async fn snapshot(&self, waits: bool) -> Option<Arc<dyn StateReader>> {
+        waits.then(|| Arc::new(Self(self.0.clone())) as _)
     }
 
     async fn commit(&self, commit: Commit) -> Result<(), Error> {

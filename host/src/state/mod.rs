@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 pub use self::reads::ReadPlan;
 pub use self::staged::{Staged, check_entry};
@@ -45,8 +45,8 @@ pub trait IterationStore: StateReader {
     /// Where the data lives, fit for a log.
     fn location(&self) -> String;
 
-    /// A reader that goes on seeing what its first read saw, unless too many are in use.
-    fn snapshot(&self) -> Option<Arc<dyn StateReader>>;
+    /// A reader that goes on seeing what its first read saw. While too many are in use there is none, unless it `waits`.
+    async fn snapshot(&self, waits: bool) -> Option<Arc<dyn StateReader>>;
 
     /// Makes all of the writes durable, or none.
     async fn commit(&self, commit: Commit) -> Result<(), Error>;
@@ -115,9 +115,16 @@ pub fn open(host: &HostSettings) -> anyhow::Result<Option<Arc<dyn StateStore>>> 
     })
 }
 
-pub async fn in_time<T>(location: &str, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub async fn in_time<T>(
+    location: impl std::fmt::Display,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     let late = |_| Err(Error::Unavailable(format!("the state in {location} did not answer in {}", Exact(TIME_LIMIT))));
     tokio::time::timeout(TIME_LIMIT, call).await.unwrap_or_else(late)
+}
+
+async fn snapshot_permit(snapshots: &Arc<Semaphore>, waits: bool) -> Option<OwnedSemaphorePermit> {
+    if waits { snapshots.clone().acquire_owned().await.ok() } else { snapshots.clone().try_acquire_owned().ok() }
 }
 
 pub fn fingerprint(value: Option<&[u8]>) -> Option<Hash> {

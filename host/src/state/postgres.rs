@@ -178,8 +178,8 @@ impl IterationStore for Postgres {
         self.location.clone()
     }
 
-    fn snapshot(&self) -> Option<Arc<dyn StateReader>> {
-        let permit = self.snapshots.clone().try_acquire_owned().ok()?;
+    async fn snapshot(&self, waits: bool) -> Option<Arc<dyn StateReader>> {
+        let permit = super::snapshot_permit(&self.snapshots, waits).await?;
         let pinned = Pinned { connection: Mutex::default(), _permit: permit };
         Some(Arc::new(Self { pinned: Some(Arc::new(pinned)), ..self.clone() }))
     }

@@ -17,6 +17,8 @@ const MAX_READS: usize = 100_000;
 /// The most keys, and bytes of values, that are checked again at each read.
 const RECHECKED_KEYS: usize = 16;
 const RECHECKED_BYTES: usize = 256 << 10;
+/// Up to this many times those, checking goes on while no snapshot is free. Beyond, its cost would grow as their square.
+const WAIT_FACTOR: usize = 16;
 /// A snapshot holds a transaction open, which should not last through a handler's other work.
 const SNAPSHOT_IDLE: Duration = Duration::from_millis(250);
 
@@ -118,7 +120,9 @@ impl Reads {
     ) -> Result<Option<Vec<u8>>, Error> {
         let expected = self.current.clone().into_iter().collect();
         let is_costly = self.current.len() > RECHECKED_KEYS || self.current_bytes > RECHECKED_BYTES;
-        let snapshot = (is_costly || self.plan != ReadPlan::Check).then(|| store.snapshot()).flatten();
+        let waits =
+            self.current.len() > WAIT_FACTOR * RECHECKED_KEYS || self.current_bytes > WAIT_FACTOR * RECHECKED_BYTES;
+        let snapshot = if is_costly || self.plan != ReadPlan::Check { store.snapshot(waits).await } else { None };
         let Some(reader) = snapshot else { return store.get(name, key, expected).await };
         let value = reader.get(name, key, expected).await?;
         let idle = if self.plan == ReadPlan::LastingSnapshot { Duration::MAX } else { SNAPSHOT_IDLE };

@@ -33,7 +33,7 @@ struct Pinned {
 }
 
 enum Job {
-    Read(Box<dyn FnOnce(&mut Database) + Send>),
+    Run(Box<dyn FnOnce(&mut Database) + Send>),
     Commit(Commit, oneshot::Sender<Result<(), Error>>),
 }
 
@@ -48,7 +48,7 @@ impl Sqlite {
         }
     }
 
-    async fn read<T: Send + 'static>(
+    async fn run<T: Send + 'static>(
         &self,
         query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
@@ -57,7 +57,14 @@ impl Sqlite {
             Some(pinned) => database.with_snapshot(&mut pinned.connection.lock(), query),
             None => database.with(query),
         };
-        self.submit(|reply| Job::Read(Box::new(move |database| drop(reply.send(read(database)))))).await
+        self.submit(|reply| Job::Run(Box::new(move |database| drop(reply.send(read(database)))))).await
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        in_time(self.path.display(), self.run(query)).await
     }
 
     async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Job) -> Result<T, Error> {
@@ -108,14 +115,14 @@ impl IterationStore for Sqlite {
         self.path.display().to_string()
     }
 
-    fn snapshot(&self) -> Option<Arc<dyn StateReader>> {
-        let permit = self.snapshots.clone().try_acquire_owned().ok()?;
+    async fn snapshot(&self, waits: bool) -> Option<Arc<dyn StateReader>> {
+        let permit = super::snapshot_permit(&self.snapshots, waits).await?;
         let pinned = Pinned { connection: Mutex::default(), jobs: self.jobs.clone(), _permit: permit };
         Some(Arc::new(Self { pinned: Some(Arc::new(pinned)), ..self.clone() }))
     }
 
     async fn commit(&self, commit: Commit) -> Result<(), Error> {
-        in_time(&self.location(), self.submit(|reply| Job::Commit(commit, reply))).await
+        in_time(self.path.display(), self.submit(|reply| Job::Commit(commit, reply))).await
     }
 }
 
@@ -126,7 +133,7 @@ impl StateStore for Sqlite {
     }
 
     async fn loops(&self) -> Result<Vec<String>, Error> {
-        self.read(|connection| {
+        self.run(|connection| {
             connection
                 .prepare("select distinct loop from state order by loop")?
                 .query_map([], |row| row.get(0))?
@@ -141,7 +148,7 @@ impl StateStore for Sqlite {
         values: tokio::sync::mpsc::Sender<StoredValue>,
     ) -> Result<(), Error> {
         let loop_name = loop_name.map(str::to_owned);
-        self.read(move |connection| {
+        self.run(move |connection| {
             let mut select = connection
                 .prepare("select loop, key, value from state where ?1 is null or loop = ?1 order by loop, key")?;
             let mut rows = select.query([loop_name])?;
@@ -157,7 +164,7 @@ impl StateStore for Sqlite {
 
     /// The parts wait in a temporary table, so that hosts are not kept from writing while the input is read.
     async fn import(&self, mut parts: tokio::sync::mpsc::Receiver<ImportPart>) -> Result<(), Error> {
-        self.read(move |connection| {
+        self.run(move |connection| {
             connection.execute_batch("drop table if exists temp.given; create temp table given (loop, key, value)")?;
             loop {
                 let (loop_name, values) = match parts.blocking_recv() {
@@ -180,7 +187,7 @@ impl StateStore for Sqlite {
 impl Drop for Pinned {
     fn drop(&mut self) {
         if let (Some(connection), Some(jobs)) = (self.connection.get_mut().take(), self.jobs.get()) {
-            let _closed_instead = jobs.send(Job::Read(Box::new(|database| {
+            let _closed_instead = jobs.send(Job::Run(Box::new(|database| {
                 database.spare.extend(connection.execute_batch("rollback").is_ok().then_some(connection))
             })));
         }
@@ -200,7 +207,7 @@ impl Database {
             let (mut commits, mut replies) = (Vec::new(), Vec::new());
             for job in std::iter::once(first).chain(jobs.try_iter().take(1024)) {
                 match job {
-                    Job::Read(read) => read(&mut self),
+                    Job::Run(read) => read(&mut self),
                     // It has been reported as failed.
                     Job::Commit(_, reply) if reply.is_closed() => {}
                     Job::Commit(commit, reply) => {
