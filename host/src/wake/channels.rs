@@ -49,8 +49,9 @@ impl Databases {
             self.background.spawn(database.clone().serve(self.all.clone(), self.events.clone()));
             database
         });
+        let signal = database.channels.lock().entry(channel.to_owned()).or_default().subscribe();
         database.has_new_channel.notify_one();
-        database.channels.lock().entry(channel.to_owned()).or_default().subscribe()
+        signal
     }
 }
 

@@ -178,6 +178,8 @@ fn scan(inotify: &OwnedFd, root: PathBuf, tree: &Tree) -> (BTreeSet<i32>, io::Re
                 tree.watches.lock().insert(id);
             }
             Err(rustix::io::Errno::NOENT) if !watches.is_empty() => {}
+            // The user's watches are used up.
+            Err(error @ rustix::io::Errno::NOSPC) => return (watches, Err(error.into())),
             Err(error) => outcome = outcome.and(Err(error.into())),
         }
         let entries = folder.read_dir().into_iter().flatten().flatten();
