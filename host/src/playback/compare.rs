@@ -22,6 +22,9 @@ pub struct Mismatch {
     pub lines: Vec<String>,
 }
 
+/// Whether what was expected is met by what happened.
+type Fits = fn(&[u8], &[u8]) -> bool;
+
 pub fn mismatches(Scenario { expect, fault, .. }: &Scenario, played: &Played) -> Vec<Mismatch> {
     if let Some(cut_short) = cut_short(played) {
         return vec![cut_short];
@@ -51,7 +54,7 @@ pub fn mismatches(Scenario { expect, fault, .. }: &Scenario, played: &Played) ->
             .as_ref()
             .and_then(|wanted| diff("queries", &wanted_queries(wanted), &played.account.queries, is_query)),
     ];
-    course.into_iter().flatten().chain(end_mismatches(expect, played)).collect()
+    course.into_iter().flatten().chain(end_mismatches(expect, played, pattern::matches)).collect()
 }
 
 pub fn cut_short(played: &Played) -> Option<Mismatch> {
@@ -74,11 +77,11 @@ pub fn show_unanswered(Unanswered { asked, known }: &Unanswered, file: &str) -> 
 }
 
 /// Those of the state, the files and the rows at the end.
-pub fn end_mismatches(expect: &Expect, played: &Played) -> Vec<Mismatch> {
-    let state = expect.state.as_ref().and_then(|wanted| entries("state", wanted, &played.state, Clone::clone));
+pub fn end_mismatches(expect: &Expect, played: &Played, fits: Fits) -> Vec<Mismatch> {
+    let state = expect.state.as_ref().and_then(|wanted| entries("state", wanted, &played.state, Clone::clone, fits));
     let path = |path: &std::path::PathBuf| path.display().to_string();
-    let files = expect.files.as_ref().and_then(|wanted| entries("files", wanted, &played.files, path));
-    let rows = expect.rows.iter().filter_map(|(sql, wanted)| rows(sql, wanted, played.rows.get(sql)?));
+    let files = expect.files.as_ref().and_then(|wanted| entries("files", wanted, &played.files, path, fits));
+    let rows = expect.rows.iter().filter_map(|(sql, wanted)| rows(sql, wanted, played.rows.get(sql)?, fits));
     state.into_iter().chain(files).chain(rows).collect()
 }
 
@@ -128,16 +131,17 @@ fn requests(wanted: &[String], actual: &[(String, Data)]) -> Option<Mismatch> {
 }
 
 /// All of them: a key that is not expected must not be there.
-pub fn entries<K: Ord>(
+fn entries<K: Ord>(
     subject: &str,
     wanted: &BTreeMap<K, Data>,
     actual: &BTreeMap<K, Vec<u8>>,
     name: fn(&K) -> String,
+    fits: Fits,
 ) -> Option<Mismatch> {
     let mut lines = Vec::new();
     for key in wanted.keys().chain(actual.keys()).collect::<std::collections::BTreeSet<_>>() {
         let (wanted, actual) = (wanted.get(key), actual.get(key));
-        if wanted.zip(actual).is_none_or(|(wanted, actual)| !pattern::matches(&wanted.0, actual)) {
+        if wanted.zip(actual).is_none_or(|(wanted, actual)| !fits(&wanted.0, actual)) {
             lines.extend(wanted.map(|value| ('-', format!("{} = {value}", name(key)))));
             lines.extend(actual.map(|value| ('+', format!("{} = {}", name(key), Data(value.clone())))));
         }
@@ -145,7 +149,7 @@ pub fn entries<K: Ord>(
     mismatch(subject, &lines)
 }
 
-pub fn rows(name: &str, wanted: &[Vec<Cell>], actual: &Rows) -> Option<Mismatch> {
+fn rows(name: &str, wanted: &[Vec<Cell>], actual: &Rows, fits: Fits) -> Option<Mismatch> {
     struct Row(Vec<Cell>);
     impl Display for Row {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -156,7 +160,7 @@ pub fn rows(name: &str, wanted: &[Vec<Cell>], actual: &Rows) -> Option<Mismatch>
     let actual: Vec<_> = actual.iter().map(|row| Row(row.iter().cloned().map(Cell::new).collect())).collect();
     let fits = |Row(wanted): &Row, Row(actual): &Row| {
         wanted.len() == actual.len()
-            && wanted.iter().zip(actual).all(|(wanted, cell)| wanted.matches(cell.text.as_deref()))
+            && wanted.iter().zip(actual).all(|(wanted, cell)| wanted.matches_by(fits, cell.text.as_deref()))
     };
     diff(&format!("rows of {}", pattern::on_one_line(name)), &wanted, &actual, fits)
 }

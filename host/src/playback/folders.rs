@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Context;
@@ -65,7 +65,10 @@ impl Folders {
                 if kind.is_dir() {
                     folders.push((entry.path(), path));
                 } else if kind.is_file() {
-                    left -= File::open(entry.path())?.take(left).read_to_end(files.entry(path).or_default())? as u64;
+                    let too_much =
+                        || io::Error::other("the files have more than 64MiB in all, which is too much to compare");
+                    left = left.checked_sub(entry.metadata()?.len()).ok_or_else(too_much)?;
+                    files.insert(path, fs::read(entry.path())?);
                 }
             }
         }

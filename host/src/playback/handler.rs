@@ -7,7 +7,6 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::run::is_stop;
 use crate::clock::Moment;
 use crate::config::LoopSettings;
 use crate::outcome::{Failure, Outcome, Reason};
@@ -53,7 +52,7 @@ impl Handler for ScriptedPlugin {
 
     async fn iterate(&self, kept: &mut KeptInstance, iteration: &Iteration) -> Outcome {
         let (script, number) = (&self.script, self.script.begin_iteration());
-        let stops = script.scenario.fault.iter().filter(|fault| is_stop(fault));
+        let stops = script.scenario.fault.iter().filter(|fault| fault.is_stop());
         for stop in stops.filter(|stop| stop.iteration.is_some_and(|at| at.get() == number)) {
             self.tally.stop_after(stop.after.unwrap_or_default().0);
         }

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::compare::{self, Mismatch};
-use super::run::is_stop;
 use super::{Mode, Played, Player};
-use crate::scenario::{Cell, Data, Expect, ScenarioFile};
+use crate::scenario::{Cell, Data, Expect, Fault, ScenarioFile, pattern};
 use crate::script::abridged;
 
 pub const MAX_POINTS: usize = 1000;
@@ -23,7 +22,7 @@ pub async fn kill_everywhere(
     file: &Arc<ScenarioFile>,
     undisturbed: &Played,
 ) -> anyhow::Result<Option<KillReport>> {
-    if file.scenario.fault.iter().any(is_stop) {
+    if file.scenario.fault.iter().any(Fault::is_stop) {
         return Ok(None);
     }
     let mut report = KillReport { points_tried: undisturbed.account.points.min(MAX_POINTS), findings: Vec::new() };
@@ -45,13 +44,14 @@ fn differences(expect: &Expect, undisturbed: &Played, played: &Played) -> Vec<Mi
     let mut found = effects(&undisturbed.account.effects, &played.account.effects);
     let cells = |rows: &super::Rows| rows.iter().map(|row| row.iter().cloned().map(Cell::new).collect()).collect();
     let rows = || undisturbed.rows.iter().map(|(table, rows)| (table.clone(), cells(rows))).collect();
-    let end = Expect {
-        state: expect.state.clone().or_else(|| Some(as_data(&undisturbed.state))),
-        files: expect.files.clone().or_else(|| Some(as_data(&undisturbed.files))),
-        rows: if expect.rows.is_empty() { rows() } else { expect.rows.clone() },
+    let unstated = Expect {
+        state: expect.state.is_none().then(|| as_data(&undisturbed.state)),
+        files: expect.files.is_none().then(|| as_data(&undisturbed.files)),
+        rows: if expect.rows.is_empty() { rows() } else { Default::default() },
         ..Expect::default()
     };
-    found.extend(compare::end_mismatches(&end, played));
+    found.extend(compare::end_mismatches(expect, played, pattern::matches));
+    found.extend(compare::end_mismatches(&unstated, played, pattern::is_same));
     found
 }
 

@@ -19,7 +19,7 @@ use crate::fleet::LocalFleet;
 use crate::lifecycle::Command;
 use crate::plugin::{Code, Plugin};
 use crate::policy::schedule::Schedule;
-use crate::scenario::{Fault, FaultKind, Outcomes, Scenario, ScenarioFile};
+use crate::scenario::{Outcomes, Scenario, ScenarioFile};
 use crate::script::{Readings, RealDatabase, Script, ScriptOptions};
 use crate::supervisor::journal::NoJournal;
 use crate::supervisor::{Driver, HostContext, Running};
@@ -106,7 +106,7 @@ impl Run {
             let patience = HostSettings::default().graceful_shutdown_timeout;
             stopped.command(Command::Drain(if is_recording { Moment::NEVER } else { Moment::now() + patience }));
         });
-        for fault in scenario.fault.iter().filter(|fault| is_stop(fault) && fault.iteration.is_none()) {
+        for fault in scenario.fault.iter().filter(|fault| fault.is_stop() && fault.iteration.is_none()) {
             tally.stop_after(fault.after.unwrap_or_default().0);
         }
 
@@ -157,10 +157,6 @@ impl Run {
             Mode::Kill { iterations, .. } => settings.max_iterations(iterations + 1),
         }
     }
-}
-
-pub fn is_stop(fault: &Fault) -> bool {
-    fault.kind == FaultKind::Stop
 }
 
 /// 0 is as many as its span has room for.

@@ -160,6 +160,12 @@ pub enum FaultKind {
     StateSilence,
 }
 
+impl Fault {
+    pub fn is_stop(&self) -> bool {
+        self.kind == FaultKind::Stop
+    }
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

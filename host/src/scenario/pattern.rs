@@ -7,11 +7,19 @@ pub const ANY: &str = "...";
 
 /// Equal bytes match, and so does equal JSON, and text that fits around each `...`.
 pub fn matches(pattern: &[u8], actual: &[u8]) -> bool {
-    let json = |bytes| serde_json::from_slice::<Value>(bytes).ok().filter(|json| json.is_object() || json.is_array());
     let fits = || Some(fits(str::from_utf8(pattern).ok()?, &String::from_utf8_lossy(actual)));
     pattern == actual
         || fits() == Some(true)
         || json(pattern).is_some_and(|pattern| json(actual).is_some_and(|actual| json_fits(&pattern, &actual)))
+}
+
+/// Like [`matches`], where `...` is only text.
+pub fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one == other || json(one).is_some_and(|one| json(other) == Some(one))
+}
+
+fn json(bytes: &[u8]) -> Option<Value> {
+    serde_json::from_slice::<Value>(bytes).ok().filter(|json| json.is_object() || json.is_array())
 }
 
 /// A statement with each run of white space as one space, as it is matched and shown.

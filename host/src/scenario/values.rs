@@ -113,9 +113,13 @@ impl Cell {
 
     /// Whether a parameter or a cell is what this one describes.
     pub fn matches(&self, actual: Option<&[u8]>) -> bool {
+        self.matches_by(super::pattern::matches, actual)
+    }
+
+    pub fn matches_by(&self, fits: fn(&[u8], &[u8]) -> bool, actual: Option<&[u8]>) -> bool {
         match (self.text.as_deref(), actual) {
             (Some(b"t"), Some(b"true")) | (Some(b"f"), Some(b"false")) | (None, None) => true,
-            (Some(pattern), Some(actual)) => super::pattern::matches(pattern, actual),
+            (Some(pattern), Some(actual)) => fits(pattern, actual),
             _ => false,
         }
     }

@@ -1,6 +1,6 @@
 //! Which answer a call gets, and what happens when there is none.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU64;
 use std::path::Path;
@@ -30,11 +30,10 @@ pub struct Unanswered {
 }
 
 /// How often each answer has been given.
-#[derive(Default)]
 pub struct Uses {
     counts: HashMap<(usize, usize), u64>,
-    /// In each list, all before this are used up.
-    first_open: [usize; 3],
+    /// For each list, those that are not used up.
+    open: [BTreeSet<usize>; 3],
     in_this_iteration: Vec<(usize, usize)>,
 }
 
@@ -48,10 +47,12 @@ impl Script {
     /// The first answer that fits, and is not used up.
     pub fn unused_answer<T: Answer>(&self, fits: impl Fn(&T) -> bool) -> Option<&T> {
         let (all, uses) = (T::all(&self.scenario), &mut self.progress.lock().uses);
-        let first_open = uses.open(all).next();
-        uses.first_open[T::LIST] = first_open.unwrap_or(all.len());
-        let index = uses.open(all).find(|index| fits(&all[*index]))?;
-        *uses.counts.entry((T::LIST, index)).or_default() += 1;
+        let index = uses.open[T::LIST].iter().copied().find(|index| fits(&all[*index]))?;
+        let count = uses.counts.entry((T::LIST, index)).or_default();
+        *count += 1;
+        if *count >= all[index].times().map_or(1, Into::into) {
+            uses.open[T::LIST].remove(&index);
+        }
         uses.in_this_iteration.push((T::LIST, index));
         Some(&all[index])
     }
@@ -72,7 +73,7 @@ impl Script {
         let all = T::all(&self.scenario);
         let likeness =
             |known: &String| known.bytes().zip(asked.bytes()).take_while(|(one, other)| one == other).count();
-        let open: Vec<_> = self.progress.lock().uses.open(all).map(|index| all[index].question()).collect();
+        let open: Vec<_> = self.progress.lock().uses.open[T::LIST].iter().map(|index| all[*index].question()).collect();
         let nearest = |questions: Vec<String>| questions.into_iter().rev().max_by_key(likeness);
         let known = match (nearest(open), self.options.is_replay) {
             (Some(known), _) => known,
@@ -110,7 +111,7 @@ impl Script {
     }
 
     pub async fn until_unanswered(&self) {
-        self.until(|progress| progress.unanswered.as_ref().map(drop)).await;
+        self.until(|progress| progress.unanswered.is_some()).await;
     }
 
     /// In a replay, stops at a file that the recording knows too little of.
@@ -171,6 +172,11 @@ impl Script {
 }
 
 impl Uses {
+    pub fn new(Scenario { http, query, tcp, .. }: &Scenario) -> Self {
+        let open = [http.len(), query.len(), tcp.len()].map(|length| (0..length).collect());
+        Self { counts: HashMap::new(), open, in_this_iteration: Vec::new() }
+    }
+
     pub fn begin_iteration(&mut self) {
         self.in_this_iteration.clear();
     }
@@ -179,14 +185,8 @@ impl Uses {
     pub fn take_back(&mut self) {
         for place in &self.in_this_iteration {
             self.counts.entry(*place).and_modify(|count| *count -= 1);
-            self.first_open[place.0] = self.first_open[place.0].min(place.1);
+            self.open[place.0].insert(place.1);
         }
-    }
-
-    fn open<'a, T: Answer>(&'a self, all: &'a [T]) -> impl Iterator<Item = usize> + 'a {
-        let uses = |index| self.counts.get(&(T::LIST, index)).copied().unwrap_or(0);
-        (self.first_open[T::LIST]..all.len())
-            .filter(move |index| uses(*index) < all[*index].times().map_or(1, Into::into))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::scenario::Data;
 
 #[derive(Default)]
 pub struct Account {
-    /// Each with its body.
+    /// Each with its body. These two are kept only if the scenario expects something of them.
     pub requests: Vec<(String, Data)>,
     pub queries: Vec<String>,
     /// How often each effect that is not safe to repeat has happened.
@@ -35,7 +35,7 @@ impl Script {
         outcome
     }
 
-    pub async fn wait_at_point(&self, when: &str, what: &str) {
+    async fn wait_at_point(&self, when: &str, what: &str) {
         if self.kills_at_point(when, what) {
             std::future::pending().await
         }
@@ -72,7 +72,7 @@ impl Script {
     }
 
     pub async fn until_killed(&self) {
-        self.until(|progress| progress.is_killed.then_some(())).await;
+        self.until(|progress| progress.is_killed).await;
     }
 
     /// Counts an effect, unless it has happened under this key before.
@@ -84,11 +84,15 @@ impl Script {
     }
 
     pub fn note_request(&self, request: String, body: Data) {
-        self.progress.lock().account.requests.push((request, body));
+        if self.scenario.expect.requests.is_some() {
+            self.progress.lock().account.requests.push((request, body));
+        }
     }
 
     pub fn note_query(&self, query: String) {
-        self.progress.lock().account.queries.push(query);
+        if self.scenario.expect.queries.is_some() {
+            self.progress.lock().account.queries.push(query);
+        }
     }
 
     pub fn take_account(&self) -> Account {

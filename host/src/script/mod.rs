@@ -80,7 +80,7 @@ impl Script {
         let given = scenario.state.iter().map(|(key, value)| (key.clone(), value.0.clone()));
         let progress = Progress {
             iteration: 0,
-            uses: Uses::default(),
+            uses: Uses::new(&scenario),
             random: RandomBytes::new(&scenario),
             follower: Follower::new(options.set_up_readings),
             state: listed.map(|key| (key.clone(), Vec::new())).chain(given).collect(),
@@ -124,12 +124,12 @@ impl Script {
         }
     }
 
-    /// Completes once `find` finds something. It is asked again at each kill and each unanswered call.
-    async fn until<T>(&self, find: impl Fn(&Progress) -> Option<T>) -> T {
+    /// `has_happened` is asked again at each kill and each unanswered call.
+    async fn until(&self, has_happened: impl Fn(&Progress) -> bool) {
         loop {
             let interrupted = self.interrupted.notified();
-            if let Some(found) = find(&self.progress.lock()) {
-                return found;
+            if has_happened(&self.progress.lock()) {
+                return;
             }
             interrupted.await;
         }

@@ -67,7 +67,7 @@ impl Follower {
         elapsed.max(self.reached)
     }
 
-    /// Whether the plugin has made a call beyond the last that was recorded.
+    /// Whether the plugin has made the last call that was recorded.
     pub fn has_made_all_calls(&self, scenario: &Scenario) -> bool {
         scenario.exact.steps.0.iter().skip(self.taken).all(|step| step.kind != StepKind::Call)
     }
