@@ -47,6 +47,10 @@ pub struct Named<S> {
 }
 
 impl InstanceContext {
+    pub async fn wait_for_log(self: &Arc<Self>) {
+        self.awaiting(|| Awaited::Log, self.clock.events().pace()).await;
+    }
+
     pub fn begin_wait(self: &Arc<Self>, since: Moment, awaited: Awaited) -> Wait {
         Wait(self.clone(), self.clock.waits.open(since, Arc::new(Described(awaited, self.clone()))))
     }

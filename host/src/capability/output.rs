@@ -14,7 +14,6 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
-use super::awaited::Awaited;
 use super::unit::{Capability, GrantContext, InstanceContext};
 use crate::error::Error;
 use crate::event::EventKind;
@@ -158,8 +157,7 @@ impl OutputStream for Stream {
 #[async_trait::async_trait]
 impl Pollable for Stream {
     async fn ready(&mut self) {
-        let instance = &self.printer.instance;
-        instance.awaiting(|| Awaited::Log, instance.clock.events().pace()).await;
+        self.printer.instance.wait_for_log().await;
     }
 }
 

@@ -86,9 +86,9 @@ impl Host for Access<'_, Telemetry> {
             wit::Level::Error => Level::Error,
         };
         let fields = fields.into_iter().take(MAX_FIELDS).map(|(key, value)| (shorten(key), shorten(value))).collect();
-        let clock = &self.capability.instance.clock;
-        clock.emit(EventKind::Log { level, message: shorten(message), fields });
-        clock.events().pace().await;
+        let instance = &self.capability.instance;
+        instance.clock.emit(EventKind::Log { level, message: shorten(message), fields });
+        instance.wait_for_log().await;
     }
 
     fn counter_add(&mut self, name: String, labels: Pairs, amount: f64) {

@@ -162,6 +162,7 @@ impl Pooled {
             tokio::spawn(session::see_ended(self.connection));
             return abandoned;
         }
+        *self.pool.unanswered_since.lock() = None;
         let mut idle = self.pool.idle.lock();
         if idle.generation != self.generation {
             return Ok(());

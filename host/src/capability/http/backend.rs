@@ -98,7 +98,7 @@ impl LiveHttp {
             .http2_keep_alive_timeout(PING_PERIOD)
             .build(Connector::new(self.trust.https_config()?, self.threads.clone(), timeout));
         clients.truncate(MAX_CLIENTS - 1);
-        clients.push((timeout, client.clone()));
+        clients.insert(0, (timeout, client.clone()));
         Ok(client)
     }
 }
