@@ -81,7 +81,6 @@ async fn accept(listener: TcpListener, routes: Router, background: &Background, 
 
 async fn serve(socket: TcpStream, routes: Router, background: Background) {
     let _best_effort = socket.set_nodelay(true);
-    #[cfg(target_os = "linux")]
     let _best_effort = rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL_TIMEOUT.as_millis() as u32);
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);

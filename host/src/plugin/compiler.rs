@@ -52,9 +52,8 @@ impl Compiler {
         let Self::Child(limits) = self else {
             return tokio::task::spawn_blocking(move || compile(&binary.bytes, job)).await?;
         };
-        // On Linux this is the running program, even if its file has been replaced by another release.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut child = tokio::process::Command::new(program)
+        // This is the running program, even if its file has been replaced by another release.
+        let mut child = tokio::process::Command::new("/proc/self/exe")
             .arg0("wasm-iterate")
             .args([SUBCOMMAND, &serde_json::to_string(&(job, limits))?])
             .env_remove("RUST_BACKTRACE")
@@ -103,12 +102,9 @@ pub fn serve(argument: &str) -> anyhow::Result<()> {
     if !limits.processor_time.is_zero() {
         lower(Resource::Cpu, limits.processor_time.as_secs_f64().ceil() as u64)?;
     }
-    #[cfg(target_os = "linux")]
-    {
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        // If the machine or the container runs out of memory first, the kernel should choose this process.
-        let _not_permitted = std::fs::write("/proc/self/oom_score_adj", "1000");
-    }
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // If the machine or the container runs out of memory first, the kernel should choose this process.
+    let _not_permitted = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
     let mut output = std::io::stdout().lock();
@@ -143,9 +139,9 @@ fn advice(cause: &str) -> &'static str {
     }
 }
 
-/// Only Linux has a priority for each thread.
+/// Each thread has a priority of its own.
 fn yield_to_loops(wanted: bool) {
-    if wanted && cfg!(target_os = "linux") {
+    if wanted {
         let _not_permitted = rustix::process::nice(19);
     }
 }
