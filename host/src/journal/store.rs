@@ -58,9 +58,10 @@ impl Store {
         only_failed: bool,
         limit: usize,
     ) -> anyhow::Result<Vec<HistoryEntry>> {
+        let which = one_or_all(loop_name);
         let sql = format!(
             "select body from wasm_iterate_journal
-             where namespace = $1 and {IS_HISTORY} and $2 in ('', loop) and failed >= $3 and expires > $4
+             where namespace = $1 and {IS_HISTORY} and {which} and failed >= $3 and expires > $4
              order by at desc, kind desc, id desc limit $5 offset $6"
         );
         let mut entries = Vec::new();
@@ -80,7 +81,7 @@ impl Store {
 
     /// What is remembered of one loop, or of all.
     pub(super) async fn memories(&self, loop_name: Option<&str>) -> anyhow::Result<HashMap<String, Memory>> {
-        let which = if loop_name.is_some() { "loop = $2" } else { "loop > $2" };
+        let which = one_or_all(loop_name);
         let sql = format!(
             "select loop, kind, body from wasm_iterate_journal
              where namespace = $1 and kind in ('{HEALTH}', '{PAUSED}', '{PASSED}', '{ROLLED_BACK}') and {which}"
@@ -99,11 +100,20 @@ impl Store {
         Ok(memories)
     }
 
-    pub(super) async fn book(&self, loop_name: &str) -> anyhow::Result<Option<RunBook>> {
-        let book =
-            self.body(BOOK, loop_name, "").await?.map(|body| serde_json::from_str::<RunBook>(&body)).transpose()?;
-        // A run that is open may be under way in that other process.
-        Ok(book.map(|book| RunBook { open: book.open.filter(|_| !self.0.has_strangers()), ..book }))
+    /// The book of one loop, or of all.
+    pub(super) async fn books(&self, loop_name: Option<&str>) -> anyhow::Result<HashMap<String, RunBook>> {
+        let sql = format!(
+            "select loop, body from wasm_iterate_journal where namespace = $1 and kind = '{BOOK}' and {}",
+            one_or_all(loop_name)
+        );
+        let mut books = HashMap::new();
+        for row in self.0.run(sql, vec![loop_name.unwrap_or_default().to_owned()]).await? {
+            let Ok([name, body]) = <[String; 2]>::try_from(row) else { continue };
+            let book: RunBook = serde_json::from_str(&body)?;
+            // A run that is open may be under way in that other process.
+            books.insert(name, RunBook { open: book.open.filter(|_| !self.0.has_strangers()), ..book });
+        }
+        Ok(books)
     }
 
     pub(super) async fn plugin(&self, digest: &str) -> anyhow::Result<Binary> {
@@ -166,4 +176,9 @@ impl Store {
         let sql = "select body from wasm_iterate_journal where namespace = $1 and kind = $2 and loop = $3 and id = $4";
         Ok(self.0.run(sql.into(), [kind, loop_name, id].map(str::to_owned).into()).await?.into_iter().flatten().next())
     }
+}
+
+/// A condition on `$2`, which is the name or empty, that the primary key can serve.
+fn one_or_all(loop_name: Option<&str>) -> &'static str {
+    if loop_name.is_some() { "loop = $2" } else { "loop > $2" }
 }

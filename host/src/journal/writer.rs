@@ -16,6 +16,7 @@ use crate::clock::Moment;
 use crate::config::{HostSettings, LoopSettings};
 use crate::event::{Emitter, EventKind};
 use crate::lifecycle::{Memory, RecalledBook};
+use crate::policy::catch_up::RunBook;
 
 /// The least time between two writes that nobody waits for, and the most after writes have failed.
 const SPACING: Duration = Duration::from_millis(250);
@@ -33,6 +34,8 @@ pub struct Journal {
     this: Weak<Self>,
     store: Store,
     is_kept_for_all: bool,
+    /// Other hosts write to it.
+    is_shared: bool,
     events: Emitter,
     background: Background,
     state: Mutex<WriterState>,
@@ -56,11 +59,14 @@ struct WriterState {
     has_warned: bool,
     trimmed: HashMap<String, Moment>,
     swept: Option<Moment>,
+    /// Each is given out once.
+    books_read_ahead: HashMap<String, RunBook>,
 }
 
 #[derive(Default)]
 struct Batch {
-    drafts: BTreeMap<(&'static str, String, String), Draft>,
+    /// By loop, kind and id.
+    drafts: BTreeMap<(String, &'static str, String), Draft>,
     /// How many of those are history.
     history: usize,
     plugins: HashMap<String, Arc<Binary>>,
@@ -72,6 +78,7 @@ impl Journal {
             this: this.clone(),
             store: Store::new(host, true),
             is_kept_for_all: host.data_dir.is_some() || host.state_store.is_some(),
+            is_shared: host.has_shared_store(),
             events,
             background,
             state: Mutex::default(),
@@ -101,6 +108,16 @@ impl Journal {
         self.read(self.store.memories(loop_name)).await.unwrap_or_default()
     }
 
+    /// For loops that are about to start. If thousands each read their own, the last would run out of patience, and
+    /// start without.
+    pub async fn read_books_ahead(&self, loop_names: Vec<String>) {
+        if !self.is_shared && loop_names.len() > 1 {
+            let mut books = self.read(self.store.books(None)).await.unwrap_or_default();
+            let wanted = loop_names.iter().filter_map(|name| books.remove_entry(name));
+            self.state.lock().books_read_ahead = wanted.collect();
+        }
+    }
+
     /// A loop's latest runs and failures, newest first.
     pub async fn history(&self, loop_name: &str, limit: usize) -> anyhow::Result<Vec<HistoryEntry>> {
         anyhow::ensure!(!self.state.lock().is_off, "it is turned off, as the log says");
@@ -127,13 +144,16 @@ impl Journal {
     }
 
     pub(super) async fn recall_book(&self, loop_name: &str) -> RecalledBook {
-        let book = self.read(self.store.book(loop_name)).await;
+        if let Some(book) = self.state.lock().books_read_ahead.remove(loop_name) {
+            return RecalledBook::Found(book);
+        }
+        let book = self.read(self.store.books(Some(loop_name))).await.map(|mut books| books.remove(loop_name));
         book.map_or(RecalledBook::Unknown, |book| book.map_or(RecalledBook::Nothing, RecalledBook::Found))
     }
 
     /// These reach the journal together.
     pub(super) fn add(&self, drafts: impl IntoIterator<Item = Draft>) {
-        self.change(|state| drafts.into_iter().for_each(|draft| state.batch.add(draft)));
+        self.change(|state| drafts.into_iter().for_each(|draft| state.batch.add(draft, state.has_warned)));
     }
 
     pub(super) fn add_plugin(&self, binary: Arc<Binary>) {
@@ -204,10 +224,15 @@ impl Journal {
     /// What it fails to write is kept for the next attempt.
     async fn write(&self, mut batch: Batch, waiters: Vec<oneshot::Sender<bool>>) -> anyhow::Result<()> {
         let written = async {
-            let drafts: Vec<&Draft> = batch.drafts.values().collect();
-            for chunk in drafts.chunks(ROWS_IN_A_WRITE) {
-                let rows = chunk.iter().map(|draft| Row { body: (draft.body)(), ..draft.row.clone() }).collect();
-                self.store.write(rows).await?;
+            let (mut drafts, mut rows) = (batch.drafts.values().peekable(), Vec::new());
+            while let Some(draft) = drafts.next() {
+                rows.push(Row { body: (draft.body)(), ..draft.row.clone() });
+                // The end of a run must go with its loop's book.
+                let is_loop_whole = drafts.peek().is_none_or(|next| next.row.loop_name != draft.row.loop_name);
+                let most = if is_loop_whole { ROWS_IN_A_WRITE } else { 2 * ROWS_IN_A_WRITE };
+                if rows.len() >= most || drafts.peek().is_none() {
+                    self.store.write(std::mem::take(&mut rows)).await?;
+                }
             }
             waiters.into_iter().for_each(|waiter| _ = waiter.send(true));
             let (drafts, has_plugins) = (std::mem::take(&mut batch.drafts), !batch.plugins.is_empty());
@@ -221,7 +246,7 @@ impl Journal {
         let written = written.await;
         let mut state = self.state.lock();
         let newer = std::mem::replace(&mut state.batch, batch);
-        newer.drafts.into_values().for_each(|draft| state.batch.add(draft));
+        newer.drafts.into_values().for_each(|draft| state.batch.add(draft, written.is_err()));
         state.batch.plugins.extend(newer.plugins);
         if written.is_ok() && std::mem::take(&mut state.has_warned) {
             self.events.emit(EventKind::info("the journal is being kept again"));
@@ -232,6 +257,10 @@ impl Journal {
     async fn prune(&self, written: impl Iterator<Item = Draft>, has_new_plugins: bool) -> anyhow::Result<()> {
         let now = Moment::now();
         for (name, oldest) in written.filter_map(|draft| Some((draft.row.loop_name, draft.oldest_kept?))) {
+            // With many loops this is long. The next write of each has another try.
+            if Moment::now() > now + SPACING && !self.state.lock().waiters.is_empty() {
+                break;
+            }
             if self.state.lock().trimmed.get(&name).is_none_or(|last| now >= *last + TRIM_PERIOD) {
                 self.store.trim(&name, oldest).await?;
                 self.state.lock().trimmed.insert(name, now);
@@ -239,7 +268,9 @@ impl Journal {
         }
         if has_new_plugins || self.state.lock().swept.is_none_or(|last| now >= last + SWEEP_PERIOD) {
             self.store.sweep().await?;
-            self.state.lock().swept = Some(now);
+            let mut state = self.state.lock();
+            state.swept = Some(now);
+            state.trimmed.retain(|_, last| now < *last + TRIM_PERIOD);
         }
         Ok(())
     }
@@ -256,11 +287,11 @@ impl Journal {
 }
 
 impl Batch {
-    fn add(&mut self, draft: Draft) {
-        let key = (draft.row.kind, draft.row.loop_name.clone(), draft.row.id.clone());
+    fn add(&mut self, draft: Draft, is_capped: bool) {
+        let key = (draft.row.loop_name.clone(), draft.row.kind, draft.row.id.clone());
         let is_wanted = match self.drafts.get(&key) {
             Some(waiting) => draft.row.revision >= waiting.row.revision,
-            None => draft.oldest_kept.is_none() || self.history < MAX_WAITING_HISTORY,
+            None => !is_capped || draft.oldest_kept.is_none() || self.history < MAX_WAITING_HISTORY,
         };
         if is_wanted {
             let is_history = draft.oldest_kept.is_some();
