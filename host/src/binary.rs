@@ -15,11 +15,13 @@ pub struct Binary {
     pub digest: String,
     /// The text of a minisign signature.
     pub signature: Option<String>,
+    /// The digest of the manifest by which a registry has it.
+    pub pulled_as: Option<String>,
 }
 
 impl Binary {
     pub fn new(bytes: Vec<u8>, signature: Option<String>) -> Self {
-        Self { digest: crate::digest::digest_of(&bytes), bytes, signature }
+        Self { digest: crate::digest::digest_of(&bytes), bytes, signature, pulled_as: None }
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {

@@ -53,9 +53,15 @@ fn a_pushed_plugin_runs_by_tag_and_from_the_cache_by_digest() {
     scene.write(&blob, std::fs::read(scene.path(&blob)).unwrap().iter().map(|byte| !byte).collect::<Vec<_>>());
     scene.run(&pinned, "--cache-dir cold").exits(2).mentions("digest");
 
+    // A push that is refused must not take the place of the last good one.
+    scene.command(&format!("push {} {}", guest("demo").display(), registry.tag())).exits(0);
+    let key = crate::support::new_key(&scene, "team");
+    scene.run(registry.tag(), &format!("--cache-dir cache --trusted-key {key}")).exits(2).mentions("no signature");
+
     registry.server = None;
     scene.run(&pinned, "--max-iterations 1 --cache-dir cache").exits(0);
-    scene.run(registry.tag(), "--max-iterations 1 --cache-dir cache").exits(0).mentions("as it was last pulled");
+    let recalled = scene.run(registry.tag(), "--max-iterations 1 --cache-dir cache").exits(0);
+    assert!(recalled.mentions("as it was last pulled").output().is_empty());
     scene.run(registry.tag(), "--cache-dir empty").exits(4).mentions("is away");
     scene.write("junk.wasm", "junk");
     scene.command(&format!("push junk.wasm {}", registry.tag())).exits(2).mentions("not a WebAssembly");

@@ -1,6 +1,6 @@
 //! Gets loops' code and grants ready, with one fetch and one compilation for each plugin.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -178,6 +178,12 @@ impl Preparer {
             };
             codes.push(load.await);
         }
+        let loaded: HashSet<_> = codes.iter().flatten().map(|code| &code.digest).collect();
+        for (source, binary) in &fetched {
+            if let Some(binary) = binary.as_ref().ok().filter(|binary| loaded.contains(&binary.digest)) {
+                self.loader.remember_pull(source, binary).await;
+            }
+        }
         let source_digest = |request: &LoopRequest| Some(fetched[&request.config.source].as_ref().ok()?.digest.clone());
         (codes, requests.iter().map(source_digest).collect())
     }
@@ -198,6 +204,9 @@ impl Preparer {
             [only] => self.journal.recall(Some(&only.config.settings.name)).await,
             _ => self.journal.recall(None).await,
         };
+        let scheduled =
+            new.iter().map(|request| &request.config.settings).filter(|settings| settings.schedule.is_some());
+        self.journal.read_books_ahead(scheduled.map(|settings| settings.name.clone()).collect()).await;
         new.iter_mut()
             .for_each(|request| request.memory = memories.remove(&request.config.settings.name).unwrap_or_default());
     }

@@ -68,12 +68,12 @@ pub(super) async fn pull(reference: &Reference, cache: &Cache, show_progress: bo
     let signature = manifest.annotations.and_then(|mut annotations| annotations.remove(SIGNATURE_ANNOTATION));
     let signature =
         signature.map(|text| String::from_utf8_lossy(&BASE64_STANDARD.decode(text).unwrap_or_default()).into_owned());
-    let (cache, tag) = (cache.clone(), reference.whole());
-    let finish = move || {
-        let _cache_is_optional = cache.put(tag.as_bytes(), pinned.as_bytes());
-        Binary::new(bytes, signature)
-    };
-    Ok(tokio::task::spawn_blocking(finish).await?)
+    Ok(tokio::task::spawn_blocking(|| Binary { pulled_as: Some(pinned), ..Binary::new(bytes, signature) }).await?)
+}
+
+pub(super) async fn remember_pull(reference: &Reference, digest: &str, cache: &Cache) {
+    let (cache, tag, digest) = (cache.clone(), reference.whole(), digest.to_owned());
+    let _cache_is_optional = tokio::task::spawn_blocking(move || cache.put(tag.as_bytes(), digest.as_bytes())).await;
 }
 
 /// What a reference led to when it was last pulled.
