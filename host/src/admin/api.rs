@@ -22,6 +22,7 @@ use super::response::{Refusal, find};
 use super::{AdminState, ReloadRequest, views};
 use crate::fleet::Hold;
 use crate::health::Phase;
+use crate::registry::RegisteredLoop;
 use crate::supervisor::{LoopState, Status};
 
 pub fn routes(token: &str) -> Router<Arc<AdminState>> {
@@ -33,6 +34,8 @@ pub fn routes(token: &str) -> Router<Arc<AdminState>> {
         .route("/api/history/{name}", get(views::history))
         .route("/api/recordings/{name}/{file}", get(views::recording))
         .route("/api/loops/{name}/{command}", post(command))
+        .route("/api/pause", post(async |State(admin): State<Arc<_>>| set_all_paused(&admin, true).await))
+        .route("/api/resume", post(async |State(admin): State<Arc<_>>| set_all_paused(&admin, false).await))
         .route("/api/reload", post(reload_all))
         .route("/api/events", get(events))
         .route_layer(middleware::from_fn_with_state(Token::new(token), require_token))
@@ -50,26 +53,10 @@ async fn command(
     Query(options): Query<CommandOptions>,
 ) -> Result<Response, Refusal> {
     accepting(&admin)?;
-    let running = &find(&admin, &name)?.running;
-    let tell_fleet = async |paused| {
-        let told = admin.fleet.set_paused(&name, paused).await;
-        told.map_err(|error| {
-            Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the fleet could not be told: {error:#}"))
-        })
-    };
+    let registered = find(&admin, &name)?;
+    let running = &registered.running;
     let message = match command.as_str() {
-        "pause" => {
-            tell_fleet(true).await?;
-            running.pause();
-            remember(&admin).await;
-            "paused; running iterations will finish".into()
-        }
-        "resume" => {
-            tell_fleet(false).await?;
-            running.resume();
-            remember(&admin).await;
-            "resumed".into()
-        }
+        "pause" | "resume" => set_paused(&admin, std::slice::from_ref(&registered), command == "pause").await?.into(),
         "trigger" => {
             if let Some(obstacle) = obstacle_to_trigger(&running.status()) {
                 return Err(Refusal(StatusCode::CONFLICT, obstacle.into()));
@@ -98,9 +85,21 @@ async fn command(
     Ok(Json(json!({ "message": message })).into_response())
 }
 
-/// Gives the journal a moment, so that a crash just after the answer does not undo the command.
-async fn remember(admin: &AdminState) {
+async fn set_all_paused(admin: &AdminState, paused: bool) -> Result<Json<Value>, Refusal> {
+    accepting(admin)?;
+    let loops = admin.registry.all();
+    let message = set_paused(admin, &loops, paused).await?;
+    Ok(Json(json!({ "message": message, "loops": loops.iter().map(|one| &one.name).collect::<Vec<_>>() })))
+}
+
+async fn set_paused(admin: &AdminState, loops: &[Arc<RegisteredLoop>], paused: bool) -> Result<&'static str, Refusal> {
+    let names: Vec<_> = loops.iter().map(|one| one.name.clone()).collect();
+    let untold = |error| Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the fleet could not be told: {error:#}"));
+    admin.fleet.set_paused(&names, paused).await.map_err(untold)?;
+    loops.iter().for_each(|one| if paused { one.running.pause() } else { one.running.resume() });
+    // A crash just after the answer should not undo the command.
     let _the_log_says_if_it_cannot = tokio::time::timeout(Duration::from_secs(2), admin.journal.flush_if_used()).await;
+    Ok(if paused { "paused; running iterations will finish" } else { "resumed" })
 }
 
 fn obstacle_to_trigger(status: &Status) -> Option<&'static str> {

@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use reqwest::Method;
+use serde_json::Value;
 
 use super::FAILURE;
 use super::client::{self, Client};
@@ -31,16 +32,19 @@ pub async fn execute(command: &str, args: Args) -> anyhow::Result<u8> {
 async fn steer(client: &Client, command: &str, name: Option<String>) -> anyhow::Result<u8> {
     let send =
         async |subject: &str, path: &[&str]| match client.call(Method::POST, path).await.context(subject.to_owned()) {
-            Ok(reply) => super::print(format!(
-                "{}: {}\n",
-                Escaped(subject),
-                Escaped(reply["message"].as_str().unwrap_or_default())
-            )),
+            Ok(reply) => {
+                let line = |subject| {
+                    format!("{}: {}\n", Escaped(subject), Escaped(reply["message"].as_str().unwrap_or_default()))
+                };
+                let of_loops =
+                    reply["loops"].as_array().map(|names| names.iter().filter_map(Value::as_str).map(line).collect());
+                super::print(of_loops.unwrap_or_else(|| line(subject)))
+            }
             Err(error) => Ok(super::fail(FAILURE, &error)),
         };
     let names = match name {
         Some(name) => vec![name],
-        None if command == "reload" => return send("reload", &["reload"]).await,
+        None if command != "wake" => return send(command, &[command]).await,
         None => match client.loops(None).await {
             Ok(loops) => loops.iter().filter_map(|one| Some(one["name"].as_str()?.to_owned())).collect(),
             Err(error) => return Ok(super::fail(FAILURE, &error)),

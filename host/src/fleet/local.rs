@@ -23,8 +23,8 @@ impl Fleet for LocalFleet {
         self.paused.subscribe()
     }
 
-    async fn set_paused(&self, name: &str, paused: bool) -> anyhow::Result<()> {
-        self.paused.send_if_modified(|names| if paused { names.insert(name.to_owned()) } else { names.remove(name) });
+    async fn set_paused(&self, names: &[String], paused: bool) -> anyhow::Result<()> {
+        crate::fleet::note_pauses(&self.paused, names, paused);
         Ok(())
     }
 }

@@ -39,7 +39,7 @@ pub trait Fleet: Send + Sync {
     /// The names of the paused loops. Those that the journal has `remembered` count where the fleet knows no better.
     async fn pauses(&self, remembered: BTreeSet<String>) -> watch::Receiver<BTreeSet<String>>;
 
-    async fn set_paused(&self, name: &str, paused: bool) -> anyhow::Result<()>;
+    async fn set_paused(&self, names: &[String], paused: bool) -> anyhow::Result<()>;
 
     /// False once an attempt to reach its server has failed, until one succeeds.
     fn is_reachable(&self) -> bool {
@@ -54,4 +54,11 @@ pub trait SharedLedger: Send + Sync {
 
     /// Completes when another exchange may bring news. None is lost between two calls.
     async fn news(&self);
+}
+
+fn note_pauses(known: &watch::Sender<BTreeSet<String>>, names: &[String], paused: bool) {
+    known.send_if_modified(|known| {
+        let changes = |name: &&String| if paused { known.insert((*name).clone()) } else { known.remove(*name) };
+        names.iter().filter(changes).count() > 0
+    });
 }

@@ -115,14 +115,14 @@ impl Fleet for PostgresFleet {
         self.shared.paused.subscribe()
     }
 
-    async fn set_paused(&self, name: &str, paused: bool) -> anyhow::Result<()> {
+    async fn set_paused(&self, names: &[String], paused: bool) -> anyhow::Result<()> {
         let shared = self.shared();
         let _one_at_a_time = shared.reading_pauses.lock().await;
-        match shared.tables.set_paused(name, paused, &shared.news.pauses_channel).await {
+        match shared.tables.set_paused(names, paused, &shared.news.pauses_channel).await {
             Ok(()) | Err(Trouble::MayNotCreate(_)) => {}
             Err(Trouble::Away(why)) => anyhow::bail!(why),
         }
-        shared.paused.send_if_modified(|names| if paused { names.insert(name.to_owned()) } else { names.remove(name) });
+        crate::fleet::note_pauses(&shared.paused, names, paused);
         Ok(())
     }
 }

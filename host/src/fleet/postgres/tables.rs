@@ -88,11 +88,16 @@ impl Tables {
         Ok((0..reply.rows.len()).filter_map(|row| reply.text(row, 0).map(str::to_owned)).collect())
     }
 
-    pub async fn set_paused(&self, loop_name: &str, paused: bool, channel: &str) -> Result<(), Trouble> {
-        let sql = "with written as (insert into wasm_iterate_fleet_loops values ($1, $2, $3)
+    pub async fn set_paused(&self, loop_names: &[String], paused: bool, channel: &str) -> Result<(), Trouble> {
+        let sql = "with written as (insert into wasm_iterate_fleet_loops
+                       select $1, json_array_elements_text($2), $3
                        on conflict (namespace, loop) do update set paused = excluded.paused)
                    select pg_notify($4, '')";
-        let statement = self.statement(sql, loop_name, [paused.to_string(), channel.to_owned()]);
+        let statement = self.statement(
+            sql,
+            &serde_json::Value::from(loop_names).to_string(),
+            [paused.to_string(), channel.to_owned()],
+        );
         self.in_time(self.run(&statement)).await.map(drop)
     }
 

@@ -112,11 +112,12 @@ impl Link {
     }
 
     /// Reads the fleet's pauses, after making one change to them if asked.
-    pub async fn exchange_pauses(&self, change: Option<(&str, bool)>) -> anyhow::Result<()> {
+    pub async fn exchange_pauses(&self, change: Option<(&[String], bool)>) -> anyhow::Result<()> {
         static PAUSES: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("pauses.lua")));
         let _one_at_a_time = self.exchanging_pauses.lock().await;
         let mut script = PAUSES.key(self.pauses_key());
-        script.arg(change.unwrap_or(("", false))).arg(&*self.paused.borrow());
+        let (names, paused) = change.unwrap_or_default();
+        script.arg(paused).arg(names.len()).arg(names).arg(&*self.paused.borrow());
         let states: BTreeMap<String, bool> = self.invoke(&script).await?;
         let now_paused: BTreeSet<_> = states.into_iter().filter_map(|(name, paused)| paused.then_some(name)).collect();
         self.paused.send_if_modified(|known| std::mem::replace(known, now_paused) != *known);

@@ -67,8 +67,8 @@ impl Fleet for RedisFleet {
         self.link.paused.subscribe()
     }
 
-    async fn set_paused(&self, name: &str, paused: bool) -> anyhow::Result<()> {
-        self.link().exchange_pauses(Some((name, paused))).await
+    async fn set_paused(&self, names: &[String], paused: bool) -> anyhow::Result<()> {
+        self.link().exchange_pauses(Some((names, paused))).await
     }
 
     fn is_reachable(&self) -> bool {
