@@ -173,3 +173,13 @@ fn killing_everywhere_finds_an_end_that_differs() {
     log.mentions("killed after update t").mentions("- {\"n\": 2}\n    + {\"n\": 3}");
     test("", &["sql.commit delete from t; insert into t (n) values (5)"], &server, "--kill-everywhere", 0);
 }
+
+#[test]
+fn a_failure_has_its_status_though_nobody_reads_of_it() {
+    let scene = scene();
+    scene.write("scenarios/wrong.toml", "[expect]\noutcomes = ['error']");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let status = scene.command(&format!("test {}", guest("empty").display())).0.stdout(writer).status().unwrap();
+    assert_eq!(status.code(), Some(1));
+}

@@ -60,7 +60,9 @@ fn for_development(mut config: Config, wants_rollback: bool) -> Config {
 
 fn written_folders(config: &Config) -> Vec<PathBuf> {
     let granted = config.loops.iter().flat_map(|one| &one.settings.dir).filter(|dir| dir.writable);
-    let folders = granted.map(|dir| dir.host.clone()).chain([config.host.data_path()]).chain(config.host.cache_path());
+    let recordings = config.loops.iter().filter_map(|one| one.settings.record.clone());
+    let own = recordings.chain([config.host.data_path()]).chain(config.host.cache_path());
+    let folders = granted.map(|dir| dir.host.clone()).chain(own);
     folders.filter_map(|folder| folder.canonicalize().or_else(|_| std::path::absolute(folder)).ok()).collect()
 }
 

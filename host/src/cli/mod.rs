@@ -91,11 +91,6 @@ pub fn main() -> ExitCode {
         });
     match outcome {
         Ok(status) => status.into(),
-        Err(error)
-            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
         Err(error) => fail(status_of_refusal(&error), &error).into(),
     }
 }
@@ -134,12 +129,18 @@ impl Command {
     }
 }
 
-/// Writes a command's result. Unlike `println!`, it does not panic when the reader has gone.
+/// Writes a command's result. If the reader has gone, the command still does all its work, and has its own status.
 fn print(text: impl AsRef<[u8]>) -> anyhow::Result<u8> {
+    print_if_read(text).map(|_| 0)
+}
+
+/// Says whether the reader is still there.
+fn print_if_read(text: impl AsRef<[u8]>) -> anyhow::Result<bool> {
     let mut out = io::stdout().lock();
-    out.write_all(text.as_ref())?;
-    out.flush()?;
-    Ok(0)
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
 }
 
 /// Reports an error, one problem a line, and passes `status` on.

@@ -46,7 +46,9 @@ pub async fn execute(args: Args) -> anyhow::Result<u8> {
             }
             Err(error) => return Ok(super::fail(FAILURE, &error)),
         };
-        super::print(format!("{clear}{text}"))?;
+        if !super::print_if_read(format!("{clear}{text}"))? {
+            return Ok(0);
+        }
         if !args.watch {
             return Ok(0);
         }
