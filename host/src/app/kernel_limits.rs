@@ -39,7 +39,8 @@ pub fn check(loops: &[LoopConfig]) -> anyhow::Result<()> {
     );
 
     let files = |LoopConfig { settings, .. }: &LoopConfig| {
-        let connects = settings.postgres.is_some() || !settings.allow_http.is_empty() || !settings.allow_tcp.is_empty();
+        let endpoints = settings.allow_http.len() + settings.allow_tcp.len() + settings.allow_tls.len();
+        let connects = settings.postgres.is_some() || endpoints > 0;
         u64::from(settings.lanes()) * (settings.dir.len() as u64 + u64::from(connects))
     };
     let (needed, limit) = (loops.iter().map(files).sum::<u64>() + HOST_FILES, raise_file_limit());

@@ -68,7 +68,11 @@ pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) 
         let remembered =
             prepared.iter().filter(|one| one.memory.paused).map(|one| one.plugin.grants.settings.name.clone());
         let reloader = Reloader { host: &host, plan, pauses: admin.fleet.pauses(remembered.collect()).await };
-        prepared.into_iter().try_for_each(|prepared| reloader.start(prepared))?;
+        for prepared in prepared {
+            reloader.start(prepared)?;
+            // Leases are renewed, and probes answered, on this thread.
+            tokio::task::consume_budget().await;
+        }
         anyhow::Ok((reloader, watcher))
     };
     let started = tokio::select! {

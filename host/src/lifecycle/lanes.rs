@@ -34,6 +34,8 @@ pub struct Lanes {
     /// `None` under a schedule.
     wait_time: Option<Duration>,
     timers: BTreeSet<(Moment, u32)>,
+    /// Failures in a row, of the lanes that have any.
+    streaks: BTreeSet<(u32, u32)>,
     /// In order of arrival.
     ready: VecDeque<u32>,
     running: u32,
@@ -79,8 +81,15 @@ impl Lanes {
         self.all[lane as usize].activity
     }
 
-    pub fn pacing(&mut self, lane: u32) -> &mut Pacing {
-        &mut self.all[lane as usize].pacing
+    pub fn failures(&self, lane: u32) -> u32 {
+        self.all[lane as usize].pacing.failures()
+    }
+
+    pub fn pace<T>(&mut self, lane: u32, step: impl FnOnce(&mut Pacing) -> T) -> T {
+        self.streaks.remove(&(self.failures(lane), lane));
+        let outcome = step(&mut self.all[lane as usize].pacing);
+        self.streaks.extend(Some((self.failures(lane), lane)).filter(|(failures, _)| *failures > 0));
+        outcome
     }
 
     pub fn set(&mut self, lane: u32, activity: Activity) {
@@ -150,6 +159,7 @@ impl Lanes {
 
     pub fn forget_failures(&mut self) {
         self.all.iter_mut().for_each(|lane| lane.pacing = Pacing::default());
+        self.streaks.clear();
     }
 
     pub fn next_timer(&self) -> Option<Moment> {
@@ -182,7 +192,7 @@ impl Lanes {
 
     /// The failures in a row of the worst lane.
     pub fn longest_streak(&self) -> u32 {
-        self.all.iter().map(|lane| lane.pacing.failures()).max().unwrap_or(0)
+        self.streaks.last().map_or(0, |(failures, _)| *failures)
     }
 
     fn timer(&self, activity: Activity) -> Option<Moment> {

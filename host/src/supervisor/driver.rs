@@ -49,6 +49,8 @@ pub trait AnyDriver: Send + Sync {
     fn command(self: Arc<Self>, command: Command);
     fn recall(self: Arc<Self>, memory: Memory);
     fn snapshot(&self) -> LoopSnapshot;
+    /// Of the handlers that are running.
+    fn earliest_deadline(&self) -> Moment;
     fn outlets(&self) -> &Outlets;
 }
 
@@ -319,6 +321,12 @@ impl<H: Handler> AnyDriver for Driver<H> {
             digest: version.digest().map(str::to_owned),
             records: state.records.clone(),
         }
+    }
+
+    fn earliest_deadline(&self) -> Moment {
+        let state = self.state.lock();
+        let called = state.records.iter().filter(|lane| lane.clock.is_called());
+        called.map(|lane| lane.clock.due()).min().unwrap_or(Moment::NEVER)
     }
 
     fn outlets(&self) -> &Outlets {

@@ -133,8 +133,7 @@ impl Running {
 
     /// Whether a handler is still running this long after it should have been stopped.
     pub(crate) fn is_overdue_by(&self, margin: Duration) -> bool {
-        let now = Moment::now();
-        self.driver.snapshot().records.iter().any(|lane| lane.clock.is_called() && now > lane.clock.due() + margin)
+        self.driver.earliest_deadline() + margin < Moment::now()
     }
 }
 

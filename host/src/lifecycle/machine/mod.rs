@@ -334,7 +334,7 @@ impl<V: Version> LoopMachine<V> {
             self.closes_by.get_or_insert(now.moment + LAST_RECORD);
         }
         if self.with_runs(now, Runs::advance) {
-            self.lanes.pacing(0).start_run();
+            self.lanes.pace(0, |pacing| pacing.start_run());
             self.lanes.set(0, Activity::Ready);
         } else if self.settings().schedule.is_some()
             && self.runs.open_time().is_none()
@@ -387,7 +387,7 @@ impl<V: Version> LoopMachine<V> {
             };
             self.triggered = false;
             self.lanes.set(lane, Activity::Running { has_slot });
-            let consecutive_failures = self.lanes.pacing(lane).failures();
+            let consecutive_failures = self.lanes.failures(lane);
             self.actions.push_back(Action::Run(Permit {
                 version: self.version().clone(),
                 lane,

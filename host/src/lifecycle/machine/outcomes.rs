@@ -23,7 +23,7 @@ impl<V: Version> LoopMachine<V> {
         }
         let step = match outcome {
             Ok(next) => {
-                let step = self.lanes.pacing(permit.lane).succeeded(next);
+                let step = self.lanes.pace(permit.lane, |pacing| pacing.succeeded(next));
                 self.versions.succeeded(&permit.version);
                 self.record_success(now);
                 step
@@ -83,7 +83,7 @@ impl<V: Version> LoopMachine<V> {
     fn on_failure(&mut self, now: Moment, lane: u32, failure: &Failure, retry_after: Duration) -> Step {
         let (rules, draining) = (self.settings().pacing(), self.is_stop_requested());
         let setback = Setback { reason: failure.reason, retry_after, draining, jitter: self.random.f64() };
-        let step = self.lanes.pacing(lane).failed(&rules, setback);
+        let step = self.lanes.pace(lane, |pacing| pacing.failed(&rules, setback));
 
         if !draining && let Some(failed) = self.versions.failed(failure.reason, step == Step::GiveUp) {
             let message = format!(
@@ -97,7 +97,7 @@ impl<V: Version> LoopMachine<V> {
             self.follow_version();
             return Step::Continue(Duration::ZERO);
         }
-        if failure.reason == Reason::Conflict && self.lanes.pacing(lane).failures() == PERSISTENT_CONFLICTS {
+        if failure.reason == Reason::Conflict && self.lanes.failures(lane) == PERSISTENT_CONFLICTS {
             self.emit(EventKind::warning(format!(
                 "state conflicts persist ({PERSISTENT_CONFLICTS} in a row); give each lane keys of its own, or set \
                  limit = 1"
@@ -111,9 +111,10 @@ impl<V: Version> LoopMachine<V> {
         if self.give_up_action() != Some(OnGiveUp::Restart) || self.settings().schedule.is_some() {
             return Step::GiveUp;
         }
-        let pacing = self.lanes.pacing(lane);
-        pacing.carry_on();
-        Step::Continue(pacing.wait_after(&rules, setback))
+        self.lanes.pace(lane, |pacing| {
+            pacing.carry_on();
+            Step::Continue(pacing.wait_after(&rules, setback))
+        })
     }
 
     fn give_up(&mut self, now: Moment, failure: &Failure) {
