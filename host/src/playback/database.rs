@@ -80,7 +80,7 @@ impl ScratchDatabase {
         let mut all = BTreeMap::new();
         for (name, sql) in statements {
             let reply = self.own.run(&Statement::new(&sql, [])).await.with_context(|| format!("rows: {name}"))?;
-            all.insert(name, reply.rows);
+            all.insert(name, reply.rows.to_cells(|cell| cell));
         }
         Ok(all)
     }

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use futures_util::FutureExt;
-use postgres_protocol::message::backend::{DataRowBody, Header, Message};
+use postgres_protocol::message::backend::{Header, Message};
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -149,7 +149,11 @@ impl Connection {
                         if size > MAX_RESULT_BYTES {
                             return Err(Error::result_too_large());
                         }
-                        reply.rows.push(cells(&body)?);
+                        body.ranges().for_each(|cell| {
+                            reply.rows.push_cell(cell.map(|cell| &body.buffer()[cell]));
+                            Ok(())
+                        })?;
+                        reply.rows.end_row();
                     }
                 }
                 Message::CommandComplete(_) if to_skip > 0 => to_skip -= 1,
@@ -303,8 +307,4 @@ impl Connection {
             self.is_unanswered = false;
         }
     }
-}
-
-fn cells(row: &DataRowBody) -> std::io::Result<Vec<Option<Bytes>>> {
-    row.ranges().map(|range| Ok(range.map(|range| row.buffer_bytes().slice(range)))).collect()
 }

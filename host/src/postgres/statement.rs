@@ -1,10 +1,10 @@
 //! A statement, and its reply.
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use postgres_protocol::{IsNull, Oid};
 
-use super::{Error, HeldBytes};
+use super::{Error, HeldBytes, Rows};
 
 pub const MAX_RESULT_BYTES: usize = 32 << 20;
 /// What a cell is taken to cost beside its text, so that a flood of NULLs is capped too.
@@ -27,8 +27,7 @@ pub struct Param {
 #[derive(Default)]
 pub struct Reply {
     pub columns: Vec<Column>,
-    /// Cells in text form.
-    pub rows: Vec<Vec<Option<Bytes>>>,
+    pub rows: Rows,
     /// Such as `UPDATE 3`.
     pub tag: String,
     /// Rows affected or returned.
@@ -44,7 +43,7 @@ pub struct Column {
 impl Reply {
     /// A cell that is there, and is not NULL.
     pub fn text(&self, row: usize, column: usize) -> Option<&str> {
-        str::from_utf8(self.rows.get(row)?.get(column)?.as_ref()?).ok()
+        str::from_utf8(self.rows.get(row)?.get(column)?).ok()
     }
 }
 

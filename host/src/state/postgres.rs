@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use async_trait::async_trait;
-use bytes::Bytes;
 use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::{
     Commit, Error, Expected, FORMAT_VERSION, ImportPart, IterationStore, StateReader, StateStore, StoredValue, in_time,
 };
 use crate::config::Secret;
-use crate::postgres::{self, Connection, DURABLY, Pool, Pooled, Reply, Statement, Target, create_tables};
+use crate::postgres::{self, Connection, DURABLY, Pool, Pooled, Reply, Row, Statement, Target, create_tables};
 use crate::tls::Trust;
 
 const POOL_SIZE: u32 = 8;
@@ -157,9 +156,9 @@ impl StateReader for Postgres {
             let params = expected_arrays(&expected).into_iter().chain([hex::encode(key)]);
             self.statement(&format!("select ({FIRST_CHANGED}), ({})", value("$5")), loop_name, params)
         };
-        match self.query(statement).await?.rows.first().map(Vec::as_slice) {
-            Some(row @ [Some(_), _]) => Err(Error::Conflict(text(row, 0))),
-            Some(row @ [None, Some(_)]) => Ok(Some(bytes(row, 1))),
+        match self.query(statement).await?.rows.get(0) {
+            Some(row) if row.get(0).is_some() => Err(Error::Conflict(text(row, 0))),
+            Some(row) if row.get(1).is_some() => Ok(Some(bytes(row, 1))),
             _ => Ok(None),
         }
     }
@@ -208,7 +207,7 @@ impl IterationStore for Postgres {
         let conflict = self.with(async move |connection| {
             connection.run(&Statement::new("begin isolation level read committed", [])).await?;
             connection.run(&lock).await?;
-            let conflict = connection.run(&check).await?.rows.first().map(|row| text(row, 0));
+            let conflict = connection.run(&check).await?.rows.get(0).map(|row| text(row, 0));
             if conflict.is_none() {
                 connection.run(&write).await?;
             }
@@ -246,7 +245,7 @@ impl StateStore for Postgres {
         run(self.statement(sql, loop_name.unwrap_or_default(), [])).await?;
         loop {
             let rows = run(Statement::new(&format!("fetch {EXPORT_PAGE} from export"), [])).await?.rows;
-            for row in &rows {
+            for row in rows.iter() {
                 let value = StoredValue { loop_name: text(row, 0), key: text(row, 1), value: bytes(row, 2) };
                 let _the_reader_says_why = values.send(value).await;
             }
@@ -318,10 +317,10 @@ fn array(items: impl Iterator<Item = Option<impl AsRef<[u8]>>>) -> String {
     format!("{{{}}}", items.join(","))
 }
 
-fn bytes(row: &[Option<Bytes>], column: usize) -> Vec<u8> {
-    row.get(column).and_then(|cell| hex::decode(cell.as_ref()?).ok()).unwrap_or_default()
+fn bytes(row: Row<'_>, column: usize) -> Vec<u8> {
+    row.get(column).and_then(|cell| hex::decode(cell).ok()).unwrap_or_default()
 }
 
-fn text(row: &[Option<Bytes>], column: usize) -> String {
+fn text(row: Row<'_>, column: usize) -> String {
     String::from_utf8_lossy(&bytes(row, column)).into_owned()
 }

@@ -22,15 +22,18 @@ pub fn rows(reply: Reply) -> Result<Rows, Error> {
     let types: Vec<_> = types(&reply).collect();
     // An item of an array costs as much as a cell, however short its text.
     let mut items_left = MAX_RESULT_BYTES / CELL_OVERHEAD;
-    let mut cell = |(cell, of_type): (Option<bytes::Bytes>, &Type)| {
-        cell.map_or(Ok(Value::Null), |text| value(&String::from_utf8_lossy(&text), of_type, &mut items_left))
-    };
-    let rows = reply.rows.into_iter().map(|row| row.into_iter().zip(&types).map(&mut cell).collect());
-    Ok(Rows {
-        rows: rows.collect::<Result<_, _>>()?,
-        columns: reply.columns.into_iter().map(|column| column.name).collect(),
-        count: reply.count,
-    })
+    let mut rows = Vec::with_capacity(reply.rows.len());
+    for row in reply.rows.iter() {
+        let mut values = Vec::with_capacity(types.len());
+        for (cell, of_type) in row.cells().zip(&types) {
+            values.push(match cell {
+                Some(text) => value(&String::from_utf8_lossy(text), of_type, &mut items_left)?,
+                None => Value::Null,
+            });
+        }
+        rows.push(values);
+    }
+    Ok(Rows { rows, columns: reply.columns.into_iter().map(|column| column.name).collect(), count: reply.count })
 }
 
 fn value(text: &str, of_type: &Type, items_left: &mut usize) -> Result<Value, Error> {

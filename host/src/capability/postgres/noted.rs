@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use postgres_types::Type;
 
-use crate::postgres::{CELL_OVERHEAD, Error, Reply, Statement};
+use crate::postgres::{CELL_OVERHEAD, Error, Reply, Row, Statement};
 use crate::recording::{Note, Recorder};
 use crate::scenario::{Cell, QueryAnswer, QueryFault};
 
@@ -23,9 +23,8 @@ impl NotedQuery {
     }
 
     pub fn answered(&self, outcome: &Result<Reply, Error>) {
-        let cells = outcome.iter().flat_map(|reply| &reply.rows).flatten();
-        let (after, bytes) =
-            (self.0.waited(), cells.map(|cell| CELL_OVERHEAD + cell.as_ref().map_or(0, |text| text.len())).sum());
+        let cells = outcome.iter().flat_map(|reply| reply.rows.iter()).flat_map(Row::cells);
+        let (after, bytes) = (self.0.waited(), cells.map(|cell| CELL_OVERHEAD + cell.map_or(0, <[u8]>::len)).sum());
         self.0.update(bytes, |call| {
             call.after = after;
             call.fault = None;
@@ -41,7 +40,7 @@ fn note_reply(call: &mut QueryAnswer, reply: &Reply) {
     let type_name = |oid| Type::from_oid(oid).unwrap_or(Type::TEXT).name().to_owned();
     call.columns = reply.columns.iter().map(|column| column.name.clone()).collect();
     call.types = reply.columns.iter().map(|column| type_name(column.type_oid)).collect();
-    call.rows = reply.rows.iter().map(|row| row.iter().cloned().map(Cell::new).collect()).collect();
+    call.rows = reply.rows.to_cells(Cell::new);
     call.count = Some(reply.count).filter(|count| reply.rows.is_empty() || *count != reply.rows.len() as u64);
 }
 

@@ -11,7 +11,7 @@ use postgres_types::Type;
 use super::backend::{Database, DatabaseConnection};
 use super::noted::question;
 use crate::clock::Moment;
-use crate::postgres::{Column, Error, Pipeline, Pooled, Reply, ServerError, Statement, without_literals};
+use crate::postgres::{Column, Error, Pipeline, Pooled, Reply, Rows, ServerError, Statement, without_literals};
 use crate::scenario::{Cell, QueryAnswer, QueryFault, pattern, type_named};
 use crate::script::{Answer, RealDatabase, Script};
 use crate::text::Rounded;
@@ -224,10 +224,14 @@ fn reply_of(answer: &QueryAnswer, keep_rows: bool) -> Reply {
             type_oid: stated.or_else(|| Some(spelled()?.type_oid)).unwrap_or(Type::TEXT.oid()),
         }
     };
-    let rows = answer.rows.iter().filter(|_| keep_rows).map(|row| row.iter().map(|cell| cell.text.clone()).collect());
+    let mut rows = Rows::default();
+    for row in answer.rows.iter().filter(|_| keep_rows) {
+        row.iter().for_each(|cell| rows.push_cell(cell.text.as_deref()));
+        rows.end_row();
+    }
     Reply {
         columns: answer.columns.iter().enumerate().map(column).collect(),
-        rows: rows.collect(),
+        rows,
         count: answer.count.unwrap_or(answer.rows.len() as u64),
         ..Reply::default()
     }
