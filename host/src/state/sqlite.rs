@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, params};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::{
@@ -268,9 +268,10 @@ impl Database {
 }
 
 fn commit_all(connection: &mut Connection, commits: &[Commit]) -> rusqlite::Result<Vec<Result<(), Error>>> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let outcomes = commits.iter().map(|commit| apply(&transaction, commit)).collect::<Result<_, _>>()?;
-    transaction.commit()?;
+    // After an error the connection is closed, which rolls back.
+    connection.prepare_cached("begin immediate")?.execute([])?;
+    let outcomes = commits.iter().map(|commit| apply(connection, commit)).collect::<Result<_, _>>()?;
+    connection.prepare_cached("commit")?.execute([])?;
     Ok(outcomes)
 }
 
