@@ -29,7 +29,7 @@ pub struct Membership {
     session: Session,
     sequence: u64,
     report_due: Moment,
-    unanswered: Option<Sent>,
+    unanswered: Option<Box<Sent>>,
     throttle: Throttle,
 }
 
@@ -198,7 +198,7 @@ impl Membership {
 
         let lock = self.run_lock.request();
         let leaving = self.terms.is_none() && is_idle && !lock.locks_runs && lock.book.is_none();
-        self.unanswered = Some(Sent { at: now, terms, lock, leaving });
+        self.unanswered = Some(Box::new(Sent { at: now, terms, lock, leaving }));
         self.sequence += 1;
         Some(Report {
             member: self.member,

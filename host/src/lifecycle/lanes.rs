@@ -56,6 +56,7 @@ impl Lanes {
     /// Adds or retires lanes, and applies a new `wait-time` to the waits that are under way.
     pub fn configure(&mut self, count: u32, wait_time: Option<Duration>) {
         let total = self.all.len().max(count as usize);
+        self.all.reserve_exact(total - self.all.len());
         self.all.resize_with(total, || LaneState {
             activity: Activity::Unused,
             pacing: Pacing::default(),

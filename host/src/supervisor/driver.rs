@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use super::context::{HostContext, LoopContext};
 use super::handler::Handler;
@@ -41,7 +41,8 @@ pub struct Driver<H: Handler> {
 pub struct Outlets {
     pub context: Arc<LoopContext>,
     pub broadcast: Arc<Broadcast>,
-    pub ending: watch::Sender<Option<Ending>>,
+    pub ending: Mutex<Option<Ending>>,
+    pub stage_changed: Notify,
 }
 
 /// A driver, whatever its handler's type.
@@ -103,7 +104,7 @@ impl<H: Handler> Driver<H> {
         Arc::new(Self {
             host,
             member,
-            outlets: Outlets { context, broadcast, ending: watch::Sender::default() },
+            outlets: Outlets { context, broadcast, ending: Mutex::default(), stage_changed: Notify::new() },
             observer,
             journal,
             state: Mutex::new(state),
@@ -201,7 +202,8 @@ impl<H: Handler> Driver<H> {
         let stage = state.machine.stage();
         if stage != state.stage {
             (self.observer)(&state.stage, &stage);
-            self.outlets.ending.send_replace(stage.ending.clone());
+            self.outlets.ending.lock().clone_from(&stage.ending);
+            self.outlets.stage_changed.notify_waiters();
             state.stage = stage;
         }
         self.set_timer(state);

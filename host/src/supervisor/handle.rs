@@ -71,9 +71,14 @@ impl Running {
 
     /// Waits for the loop to end.
     pub async fn ended(&self) -> Ending {
-        let mut ending = self.driver.outlets().ending.subscribe();
-        let ended = ending.wait_for(Option::is_some).await;
-        ended.ok().and_then(|ending| ending.clone()).unwrap_or(Ending::Stopped)
+        let outlets = self.driver.outlets();
+        loop {
+            let changed = outlets.stage_changed.notified();
+            if let Some(ending) = outlets.ending.lock().clone() {
+                return ending;
+            }
+            changed.await;
+        }
     }
 
     /// Starts no more iterations on this host until [`resume`](Self::resume). Running ones finish.
@@ -119,7 +124,7 @@ impl Running {
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.driver.outlets().ending.borrow().is_some()
+        self.driver.outlets().ending.lock().is_some()
     }
 
     pub(crate) fn view(&self) -> View {

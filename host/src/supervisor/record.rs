@@ -70,6 +70,8 @@ impl LaneRecord {
         tally.total_seconds += seconds;
         if history.recent.len() == RECENT {
             history.recent.pop_front();
+        } else {
+            history.recent.reserve_exact(1);
         }
         history.recent.push_back(PastIteration { end, seconds: seconds as f32, failure });
     }

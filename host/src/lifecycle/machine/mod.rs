@@ -110,7 +110,12 @@ impl<V: Version> LoopMachine<V> {
     }
 
     pub fn next_action(&mut self) -> Option<Action<V>> {
-        self.actions.pop_front()
+        let next = self.actions.pop_front();
+        if next.is_none() && self.lanes.running() == 0 {
+            // It would be an eighth of what a resting loop takes.
+            self.actions.shrink_to_fit();
+        }
+        next
     }
 
     /// What to tell the ledger, if it is time to. [`Input::Answer`] must follow.
