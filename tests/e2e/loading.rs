@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use harness::guest;
 
-use crate::support::{module, scene, wat};
+use crate::support::{module, peak, scene, wat};
 
 #[test]
 fn a_plain_command_runs_afresh_with_only_what_it_was_given() {
@@ -177,6 +177,24 @@ fn short_address_space_is_made_do_with_or_refused_with_the_fix() {
     };
     run("--concurrency 8 --instance fresh").exits(0).omits("failed");
     run("--concurrency 1000").exits(2).mentions("ulimit -v");
+}
+
+#[test]
+fn more_lanes_with_fresh_instances_than_there_is_room_for_take_turns() {
+    let scene = scene();
+    let run = |flags: &str| {
+        let lanes = "--instance fresh --concurrency 1000 --wait-time 1h --log-format json";
+        scene.shell(&format!("ulimit -v 3000000; exec $HOST run {} {lanes} {flags}", guest("puppet").display()))
+    };
+    let log = run("--max-iterations 1000 -- 'clock enter x' 'sleep 20' 'clock leave x'").exits(0);
+    log.mentions("room for 26 fresh instances");
+    assert_eq!(log.outcomes(), ["success"; 1000]);
+    assert!((2..=26).contains(&peak(&[log])));
+
+    let mut host = run("-- context until-stop").start();
+    (0..26).for_each(|_| drop(host.logs("output")));
+    let log = host.drain();
+    assert_eq!((log.outcomes().len(), log.all("stopped")[0].number("iterations")), (26, 26.0));
 }
 
 #[test]

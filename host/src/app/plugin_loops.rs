@@ -10,7 +10,7 @@ use crate::config::{LoopConfig, LoopSettings, Source};
 use crate::error::Error;
 use crate::lifecycle::Memory;
 use crate::observe::Tail;
-use crate::plugin::Haste;
+use crate::plugin::{Haste, HostLanes};
 use crate::registry::{PluginLoop, RegisteredLoop};
 use crate::supervisor::Loop;
 
@@ -20,7 +20,7 @@ impl Host {
         Error::refuse(settings.problems())?;
         let shown = source.as_ref().display();
         let source = Source::from_argument(source.as_ref()).map_err(|problem| Error::plugin(&shown, problem))?;
-        let (lanes, request) = (settings.lanes(), LoopRequest::new(LoopConfig { source, settings }));
+        let (lanes, request) = (HostLanes::of([&settings]), LoopRequest::new(LoopConfig { source, settings }));
         let prepared = self.preparer.prepare(vec![request], lanes, Haste::Normal, &mut Compilations::default()).await;
         let prepared = prepared.into_iter().next().unwrap_or_else(|| Err(Error::plugin(shown, "it was not loaded")))?;
         let _listening = self.wake_sources.prepare([&*prepared.plugin.grants].into_iter()).await;

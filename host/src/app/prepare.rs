@@ -15,7 +15,7 @@ use crate::error::{Error, Unreachable};
 use crate::event::{Emitter, EventKind};
 use crate::journal::Journal;
 use crate::lifecycle::Memory;
-use crate::plugin::{Code, Demand, Haste, Loader, Plugin};
+use crate::plugin::{Code, Demand, Haste, HostLanes, Loader, Plugin};
 use crate::state::{self, StateStore};
 use crate::traces::Tracer;
 
@@ -71,8 +71,8 @@ impl Preparer {
     }
 
     /// Prepares the loops of a start, and reports every problem at once.
-    pub async fn prepare_all(&self, loops: Vec<LoopConfig>) -> anyhow::Result<Vec<Prepared>> {
-        let (lanes, requests) = (LoopConfig::total_lanes(&loops), loops.into_iter().map(LoopRequest::new).collect());
+    pub async fn prepare_all(&self, loops: Vec<LoopConfig>, lanes: HostLanes) -> anyhow::Result<Vec<Prepared>> {
+        let requests = loops.into_iter().map(LoopRequest::new).collect();
         let results = self.prepare(requests, lanes, Haste::SomeoneWaits, &mut Compilations::default()).await;
         let problems: BTreeSet<_> =
             results.iter().filter_map(|result| Some(result.as_ref().err()?.to_string().replace('\n', " "))).collect();
@@ -88,10 +88,11 @@ impl Preparer {
     pub async fn prepare(
         &self,
         mut requests: Vec<LoopRequest>,
-        host_lanes: u32,
+        host_lanes: HostLanes,
         haste: Haste,
         compilations: &mut Compilations,
     ) -> Vec<Result<Prepared, Error>> {
+        self.loader.make_room_for(host_lanes);
         self.recall(&mut requests).await;
         let (codes, source_digests) = self.load_all(&requests, host_lanes, haste, compilations).await;
         let uses_state = codes.iter().flatten().any(|code| code.imports_state());
@@ -138,7 +139,7 @@ impl Preparer {
     async fn load_all(
         &self,
         requests: &[LoopRequest],
-        host_lanes: u32,
+        host_lanes: HostLanes,
         haste: Haste,
         Compilations(compilations): &mut Compilations,
     ) -> (Vec<Loaded>, Vec<Option<String>>) {
@@ -157,7 +158,10 @@ impl Preparer {
             if let Ok(binary) = &mut binary {
                 *binary = self.unless_rolled_back(request, binary.clone(), &mut kept).await;
                 let demand = demands.entry((binary.digest.clone(), metered));
-                demand.or_insert(Demand { metered, host_lanes, ..Demand::default() }).add(&request.config.settings);
+                demand
+                    .or_insert(Demand { metered, host: host_lanes, ..Demand::default() })
+                    .own
+                    .add(&request.config.settings);
             }
             binaries.push(binary);
         }

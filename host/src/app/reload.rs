@@ -19,7 +19,7 @@ use crate::error::Error;
 use crate::event::EventKind;
 use crate::lifecycle::Command;
 use crate::observe::systemd;
-use crate::plugin::Haste;
+use crate::plugin::{Haste, HostLanes};
 use crate::registry::RegisteredLoop;
 
 /// How long a reload waits for the TOML file and the files that it names.
@@ -76,16 +76,16 @@ struct Differences {
     /// For each request, the loop of that name.
     existing: Vec<Option<Arc<RegisteredLoop>>>,
     removed: Vec<Arc<RegisteredLoop>>,
-    host_lanes: u32,
+    host_lanes: HostLanes,
     file_changed: bool,
 }
 
 impl Plan {
     /// Reads on a thread that may wait for a stalled file.
-    pub async fn read(&self) -> anyhow::Result<Config> {
+    pub async fn read(&self) -> anyhow::Result<(Config, HostLanes)> {
         let read = self.read.clone();
         tokio::task::spawn_blocking(move || {
-            read().and_then(|config| kernel_limits::check(&config.loops).map(|()| config))
+            read().and_then(|config| kernel_limits::check(&config.loops).map(|lanes| (config, lanes)))
         })
         .await?
     }
@@ -140,7 +140,7 @@ impl Reloader<'_> {
 
     async fn compare(&self, causes: &Causes, watcher: &mut Watcher) -> anyhow::Result<Differences> {
         let read = tokio::time::timeout(READ_PATIENCE, self.plan.read()).await;
-        let Config { host: settings, loops } =
+        let (Config { host: settings, loops }, host_lanes) =
             read.context("the settings could not be read in 10s; a file that they name may be on a stalled mount")??;
         if settings != *self.host.settings() {
             let warning = "the host's own settings have changed, and take effect only at a restart";
@@ -152,12 +152,8 @@ impl Reloader<'_> {
 
         let names: HashSet<_> = loops.iter().map(|one| &one.settings.name).collect();
         running.retain(|one| causes.covers(&one.name) && !names.contains(&one.name) && !one.running.view().is_removed);
-        let mut differences = Differences {
-            host_lanes: LoopConfig::total_lanes(&loops),
-            file_changed: !running.is_empty(),
-            removed: running,
-            ..Differences::default()
-        };
+        let mut differences =
+            Differences { host_lanes, file_changed: !running.is_empty(), removed: running, ..Differences::default() };
         for config in loops.into_iter().filter(|one| causes.covers(&one.settings.name)) {
             let existing = self.host.registry.get(&config.settings.name);
             let is_edited = existing.as_ref().is_none_or(|existing| !runs_as_written(existing, &config));

@@ -25,7 +25,7 @@ pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) 
     let (mut signals, hangups) = signals::listen()?;
     let is_once = plan.purpose == Purpose::OneRun;
     let not_run = if is_once { Exit::Failure } else { Exit::Success };
-    let Config { host: settings, loops } = tokio::select! {
+    let (Config { host: settings, loops }, host_lanes) = tokio::select! {
         config = plan.read() => config?,
         _ = signals.next() => return Ok(not_run),
     };
@@ -63,7 +63,7 @@ pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) 
 
     let start = async {
         let watcher = Watcher::new(host.settings(), plan.file.clone(), &loops).await;
-        let prepared = host.preparer.prepare_all(loops).await?;
+        let prepared = host.preparer.prepare_all(loops, host_lanes).await?;
         let _listening = host.wake_sources.prepare(prepared.iter().map(|one| &*one.plugin.grants)).await;
         let remembered =
             prepared.iter().filter(|one| one.memory.paused).map(|one| one.plugin.grants.settings.name.clone());

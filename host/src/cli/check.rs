@@ -33,12 +33,12 @@ pub struct Args {
 
 pub async fn execute(&Args { ref target, verbose }: &Args) -> anyhow::Result<u8> {
     let Config { host: settings, loops } = target.read()?;
-    kernel_limits::check(&loops)?;
+    let lanes = kernel_limits::check(&loops)?;
     let host = Host::for_command(settings.clone(), Emitter::default(), tokio::runtime::Handle::current())?;
     host.preparer.journal.leave_alone();
 
     let mut report = String::new();
-    for prepared in host.preparer.prepare_all(loops).await? {
+    for prepared in host.preparer.prepare_all(loops, lanes).await? {
         describe(&mut report, &prepared, verbose)?;
     }
     let effective =

@@ -42,10 +42,3 @@ pub struct LoopConfig {
     pub source: Source,
     pub settings: LoopSettings,
 }
-
-#[cfg(feature = "plugins")]
-impl LoopConfig {
-    pub fn total_lanes(loops: &[Self]) -> u32 {
-        loops.iter().fold(0, |sum, one| sum.saturating_add(one.settings.lanes()))
-    }
-}

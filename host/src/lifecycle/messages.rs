@@ -20,6 +20,8 @@ pub enum Input<V> {
     /// New code, new settings or both, for every iteration that starts from now on.
     Deploy(V),
     Ended(EndedIteration<V>),
+    /// A stop was requested while the lane was still getting ready, so the handler was not called.
+    Unstarted(Permit<V>),
     /// What came of the last report to the ledger.
     Answer(Answer),
     /// The ledger may have something new for this host.

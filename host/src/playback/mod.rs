@@ -134,7 +134,9 @@ impl Player {
         let code = match &mut self.codes[usize::from(metered)] {
             Some(code) => code,
             none => {
-                let demand = Demand { metered, lanes: 1, host_lanes: 1, any_fresh: true, unoptimised: false };
+                // Each run makes new instances, which a pool makes cheap.
+                let mut demand = Demand { metered, ..Demand::default() };
+                demand.own.fresh = 1;
                 let code = self.loader.compile(&self.source, self.binary.clone(), demand, Haste::SomeoneWaits).await;
                 none.insert(code.with_context(|| self.source.to_string())?)
             }

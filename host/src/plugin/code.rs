@@ -1,14 +1,15 @@
 //! One version of a plugin, ready to be instantiated by any loop that uses it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::artifact::Artifact;
-use super::engine::Flavour;
+use super::demand::Demand;
 use super::program::{Kind, Program};
 use crate::binary::Binary;
-use crate::config::{Instance, LoopSettings, Size, Source};
+use crate::config::{LoopSettings, Size, Source};
 
 /// Beyond this many instances, the mapping that a pool saves for each begins to matter.
 const CROWD: u32 = 1000;
@@ -27,29 +28,11 @@ pub struct Code {
     pub(super) on_demand: Program,
     /// Tried first. When it is full, or cannot hold the plugin, instances are made on demand.
     pub(super) pooled: Option<Program>,
+    pub(super) fresh_turns: FreshTurns,
 }
 
-/// What the loops that share a plugin ask of it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Demand {
-    pub metered: bool,
-    pub unoptimised: bool,
-    pub lanes: u32,
-    pub any_fresh: bool,
-    /// Lanes of all the host's loops, whatever their plugins.
-    pub host_lanes: u32,
-}
-
-impl Demand {
-    pub fn add(&mut self, settings: &LoopSettings) {
-        self.lanes = self.lanes.saturating_add(settings.lanes());
-        self.any_fresh |= settings.instance == Instance::Fresh;
-    }
-
-    pub(super) fn flavour(&self) -> Flavour {
-        Flavour { unoptimised: self.unoptimised, ..Flavour::new(self.metered, self.host_lanes) }
-    }
-}
+/// Once a host has had no room for all its fresh instances at once, each needs one of these permits.
+pub(super) type FreshTurns = Arc<OnceLock<Arc<Semaphore>>>;
 
 impl Code {
     pub(super) fn new(
@@ -58,13 +41,14 @@ impl Code {
         on_demand: Program,
         artifact: &Artifact,
         demand: Demand,
+        fresh_turns: FreshTurns,
     ) -> Self {
         let (kind, needs) = (on_demand.kind(), on_demand.needs());
-        let wants_pool = kind != Kind::Handler || demand.any_fresh || demand.host_lanes > CROWD;
+        let wants_pool = kind != Kind::Handler || demand.own.fresh > 0 || demand.host.live() > CROWD;
         let pooled_engine = needs
             .as_ref()
             .filter(|_| wants_pool)
-            .and_then(|needs| demand.flavour().pooled_engine(demand.lanes, needs).ok());
+            .and_then(|needs| demand.flavour().pooled_engine(demand.pool_size(), needs).ok());
         Self {
             digest: file.digest.clone(),
             origin: match source {
@@ -81,6 +65,7 @@ impl Code {
             ),
             pooled: pooled_engine.and_then(|engine| Program::link(&engine, artifact, kind != Kind::Module).ok()),
             on_demand,
+            fresh_turns,
         }
     }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::PoolConcurrencyLimitError;
 
 use super::code::Code;
@@ -38,6 +39,8 @@ pub struct Plugin {
 #[derive(Default)]
 pub struct KeptInstance {
     instance: Option<Box<LiveInstance>>,
+    /// Its leave to have a fresh instance, where lanes take turns.
+    turn: Option<OwnedSemaphorePermit>,
     /// The instance's last call returned, so that it can be called again.
     has_returned: bool,
     /// The pool could not hold this lane's instance.
@@ -72,24 +75,12 @@ impl Handler for Plugin {
     }
 
     #[inline]
-    fn prepare<'a>(&'a self, events: &'a Emitter) -> Option<BoxFuture<'a, ()>> {
-        self.secrets.first()?;
-        let warn = || {
-            self.secrets
-                .iter()
-                .filter_map(Secret::take_warning)
-                .for_each(|warning| events.emit(EventKind::warning(warning)))
-        };
-        // Each is asked, so that all are read at once.
-        if self.secrets.iter().filter(|secret| secret.is_stale()).count() == 0 {
-            warn();
-            return None;
-        }
+    fn prepare<'a>(&'a self, kept: &'a mut KeptInstance, events: &'a Emitter) -> Option<BoxFuture<'a, ()>> {
+        let turns = if self.settings().instance == Instance::Fresh { self.code.fresh_turns.get() } else { None };
+        let Some(turns) = turns else { return self.refresh_secrets(events) };
         Some(Box::pin(async move {
-            for secret in &*self.secrets {
-                secret.current().await;
-            }
-            warn();
+            kept.turn = turns.clone().acquire_owned().await.ok();
+            OptionFuture::from(self.refresh_secrets(events)).await;
         }))
     }
 
@@ -111,6 +102,7 @@ impl Handler for Plugin {
         evidence: &'a mut Evidence,
     ) -> Option<BoxFuture<'a, ()>> {
         let Some(instance) = &mut kept.instance else {
+            kept.turn = None;
             kept.end_trace(evidence);
             return None;
         };
@@ -215,6 +207,28 @@ impl Plugin {
         }
     }
 
+    #[inline]
+    fn refresh_secrets<'a>(&'a self, events: &'a Emitter) -> Option<BoxFuture<'a, ()>> {
+        self.secrets.first()?;
+        let warn = || {
+            self.secrets
+                .iter()
+                .filter_map(Secret::take_warning)
+                .for_each(|warning| events.emit(EventKind::warning(warning)))
+        };
+        // Each is asked, so that all are read at once.
+        if self.secrets.iter().filter(|secret| secret.is_stale()).count() == 0 {
+            warn();
+            return None;
+        }
+        Some(Box::pin(async move {
+            for secret in &*self.secrets {
+                secret.current().await;
+            }
+            warn();
+        }))
+    }
+
     /// An instance is kept only if it returned, and all that it believes it did has happened.
     #[inline]
     fn keep_if_sound(&self, kept: &mut KeptInstance, evidence: &Evidence, nothing_undone: bool) {
@@ -224,6 +238,8 @@ impl Plugin {
                 || evidence.judge().err().is_none_or(|failure| failure.reason == Reason::Error));
         if !is_sound || self.grants.settings.instance == Instance::Fresh {
             kept.instance = None;
+            kept.turn = None;
+            kept.on_demand = false;
         }
     }
 }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::artifact::Artifact;
 use super::cache::Cache;
-use super::code::{Code, Demand};
+use super::code::{Code, FreshTurns};
 use super::compiler::{CompileJob, Compiler};
+use super::demand::{Demand, HostLanes};
 use super::oci;
 use super::program::Program;
 use crate::binary::Binary;
@@ -29,6 +31,7 @@ pub struct Loader {
     cache: Cache,
     keys: Vec<TrustedKey>,
     events: Emitter,
+    fresh_turns: FreshTurns,
     pub compiler: Compiler,
     /// For code that will be replaced at the next save. It is neither optimised nor cached.
     pub compiles_quickly: bool,
@@ -50,8 +53,21 @@ impl Loader {
             cache: Cache::new(host.cache_path()),
             keys: host.trusted_key.clone(),
             events,
+            fresh_turns: FreshTurns::default(),
             compiler: Compiler::InProcess,
             compiles_quickly: false,
+        }
+    }
+
+    /// Makes lanes with fresh instances take turns from now on, if they have to.
+    pub fn make_room_for(&self, lanes: HostLanes) {
+        if let Some(at_once) = lanes.fresh_at_once
+            && self.fresh_turns.set(Arc::new(Semaphore::new(at_once as usize))).is_ok()
+        {
+            self.events.emit(EventKind::info(format!(
+                "the kernel's limits leave room for {at_once} fresh instances at once, so {} lanes take turns",
+                lanes.all.fresh
+            )));
         }
     }
 
@@ -122,7 +138,7 @@ impl Loader {
                 )));
             }
             let program = Program::link(&engine, &artifact, is_component)?;
-            Ok(Arc::new(Code::new(&source, binary, program, &artifact, demand)))
+            Ok(Arc::new(Code::new(&source, binary, program, &artifact, demand, this.fresh_turns)))
         })
         .await?
     }

@@ -4,6 +4,7 @@ mod artifact;
 mod cache;
 mod code;
 pub mod compiler;
+mod demand;
 mod diagnose;
 mod engine;
 mod frames;
@@ -16,7 +17,8 @@ mod record;
 mod ticker;
 mod traced;
 
-pub use code::{Code, Demand};
+pub use self::demand::{Demand, HostLanes};
+pub use code::Code;
 pub use handler::{KeptInstance, Plugin};
 pub use instance::CallContext;
 pub use loader::{Haste, Loader};

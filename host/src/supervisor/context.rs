@@ -65,6 +65,16 @@ impl LoopContext {
         }
     }
 
+    pub async fn until_stop_requested(&self) {
+        loop {
+            let tightened = self.tightened.notified();
+            if self.stop_requested() {
+                return;
+            }
+            tightened.await;
+        }
+    }
+
     #[inline]
     pub fn revision(&self) -> u64 {
         self.revision.load(Relaxed)

@@ -150,14 +150,17 @@ impl<H: Handler> Driver<H> {
     async fn run_lanes(self: Arc<Self>, mut lane: Box<Lane<H>>, mut permit: Permit<Arc<H>>) {
         let mut timers = TaskTimers::start();
         loop {
-            let ended = lane.run(permit, &mut timers).await;
-            let end = ended.end;
+            let (place, mut end) = (permit.lane as usize, Moment::ZERO);
+            let input = lane.run(permit, &mut timers).await;
             let Work { runs, discarded } = {
                 // Under the lock, so that whoever sees the event also finds the machine past it.
                 let mut state = self.state.lock();
-                lane.log(&ended.outcome, end);
-                state.parked[ended.permit.lane as usize] = Some(lane);
-                self.step(&mut state, Input::Ended(ended))
+                if let Input::Ended(ended) = &input {
+                    end = ended.end;
+                    lane.log(&ended.outcome, end);
+                }
+                state.parked[place] = Some(lane);
+                self.step(&mut state, input)
             };
             drop(discarded);
             let mut runs = runs.into_iter();

@@ -41,8 +41,9 @@ pub trait Handler: Send + Sync + Sized + 'static {
         None
     }
 
-    /// Gets ready for an iteration, before its deadlines start. Whatever of that has to wait is in the future.
-    fn prepare<'a>(&'a self, _events: &'a Emitter) -> Option<BoxFuture<'a, ()>> {
+    /// Gets ready for an iteration, before its deadlines start. Whatever of that has to wait is in the future, which
+    /// is dropped if a stop is requested meanwhile.
+    fn prepare<'a>(&'a self, _kept: &'a mut Self::Kept, _events: &'a Emitter) -> Option<BoxFuture<'a, ()>> {
         None
     }
 

@@ -18,7 +18,7 @@ use super::iteration::{Iteration, IterationClock};
 use super::record::LaneRecord;
 use crate::clock::Moment;
 use crate::event::{EventKind, Level};
-use crate::lifecycle::{EndedIteration, Permit, Version};
+use crate::lifecycle::{EndedIteration, Input, Permit, Version};
 use crate::outcome::{Next, Outcome};
 use crate::policy::blame::{Evidence, Incident};
 
@@ -45,13 +45,14 @@ impl<H: Handler> Lane<H> {
     }
 
     /// Runs iterations, and gives the first that the machine must hear of. That one is yet to be [logged](Self::log).
-    pub async fn run(&mut self, mut permit: Permit<Arc<H>>, timers: &mut TaskTimers) -> EndedIteration<Arc<H>> {
+    pub async fn run(&mut self, mut permit: Permit<Arc<H>>, timers: &mut TaskTimers) -> Input<Arc<H>> {
         self.record.clock.configure(permit.version.watchdog(), permit.has_slot, permit.scheduled_for);
         self.iteration.number = permit.number;
         self.iteration.consecutive_failures = permit.consecutive_failures;
         // A panic beside the handler's call, as in dropping its future, must not leave the lane running for ever.
         let (outcome, end) = match AssertUnwindSafe(self.repeat(&permit, timers)).catch_unwind().await {
-            Ok(ended) => ended,
+            Ok(Some(ended)) => ended,
+            Ok(None) => return Input::Unstarted(permit),
             Err(panic) => {
                 self.record.clock.returned();
                 self.kept = H::Kept::default();
@@ -60,13 +61,13 @@ impl<H: Handler> Lane<H> {
         };
         permit.number = self.iteration.number;
         let clock = &self.record.clock;
-        EndedIteration {
+        Input::Ended(EndedIteration {
             permit,
             outcome,
             end,
             retry_after: clock.requested_wait(),
             was_told_to_stop: clock.was_told_to_stop(),
-        }
+        })
     }
 
     /// Counts an iteration, and emits its event.
@@ -81,15 +82,16 @@ impl<H: Handler> Lane<H> {
         }
     }
 
-    async fn repeat(&mut self, permit: &Permit<Arc<H>>, timers: &mut TaskTimers) -> (Outcome, Moment) {
+    /// Gives nothing if a stop came before the iteration could start.
+    async fn repeat(&mut self, permit: &Permit<Arc<H>>, timers: &mut TaskTimers) -> Option<(Outcome, Moment)> {
         let (handler, clock): (&H, &IterationClock) = (&permit.version, &self.record.clock);
         let (settings, context) = (&**handler.settings(), &*clock.context);
         // Where nothing comes between two iterations, one reading of the clock ends one and starts the next.
         let mut just_now = None;
         let (mut evidence, mut is_logged) = (Evidence::new(Ok(Next::Now)), true);
         loop {
-            if let Some(work) = handler.prepare(&context.events) {
-                work.await;
+            if let Some(work) = handler.prepare(&mut self.kept, &context.events) {
+                unless_stopped(context, work).await?;
                 just_now = None;
             }
             // No sink wants starts and not successes.
@@ -118,7 +120,7 @@ impl<H: Handler> Lane<H> {
             is_logged = success.is_none() || context.events.wants_routine(Level::Info);
             just_now = (!is_logged).then_some(end);
             if is_logged && let Some(backlog) = context.events.backlog() {
-                keep_pace_with_log(context, backlog).await;
+                unless_stopped(context, backlog).await;
             }
             let may_repeat = || success.is_some_and(|next| permit.may_repeat(next, context.revision()));
             if timers.is_slice_over(end) && may_repeat() {
@@ -126,7 +128,7 @@ impl<H: Handler> Lane<H> {
                 just_now = None;
             }
             let number = if may_repeat() { context.iterations.next(settings.max_iterations) } else { None };
-            let Some(number) = number else { return (evidence.judge(), end) };
+            let Some(number) = number else { return Some((evidence.judge(), end)) };
             let duration = end.since(start);
             self.record.count(None, duration, end);
             if is_logged {
@@ -166,9 +168,13 @@ fn note_timing(evidence: &mut Evidence, clock: &IterationClock, end: Moment, lea
     }
 }
 
-async fn keep_pace_with_log(context: &LoopContext, backlog: BoxFuture<'_, ()>) {
-    let tightened = Box::pin(context.tightened.notified());
-    if !context.stop_requested() {
-        futures_util::future::select(backlog, tightened).await;
-    }
+/// It is boxed, so that a lane's task has no room for it.
+fn unless_stopped<'a>(context: &'a LoopContext, work: BoxFuture<'a, ()>) -> BoxFuture<'a, Option<()>> {
+    Box::pin(async move {
+        tokio::select! {
+            biased;
+            () = context.until_stop_requested() => None,
+            () = work => Some(()),
+        }
+    })
 }

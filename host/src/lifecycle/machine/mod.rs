@@ -38,6 +38,8 @@ pub struct LoopMachine<V> {
     runs: Runs,
     membership: Membership,
     iterations: Arc<IterationCounter>,
+    /// Iterations that were given a number, and never started.
+    unstarted: u64,
     /// Set once a loop that is ending has no iteration left.
     closes_by: Option<Moment>,
     health: HealthRecord,
@@ -81,6 +83,7 @@ impl<V: Version> LoopMachine<V> {
             runs: Runs::new(host.has_shared_store()),
             membership: Membership::new(member, &host),
             iterations: Arc::default(),
+            unstarted: 0,
             closes_by: None,
             health: HealthRecord::default(),
             noted: NotedVersions::default(),
@@ -96,6 +99,13 @@ impl<V: Version> LoopMachine<V> {
             Input::Command(command) => self.on_command(command),
             Input::Deploy(version) => self.on_deploy(version),
             Input::Ended(ended) => self.on_ended(now, ended),
+            Input::Unstarted(permit) => {
+                if permit.has_slot {
+                    self.membership.release_slot();
+                }
+                self.unstarted += 1;
+                self.lanes.set(permit.lane, Activity::Ready);
+            }
             Input::Answer(answer) => {
                 self.membership.answered(now.moment, answer, |event| self.actions.push_back(Action::Emit(event)));
             }
@@ -288,7 +298,7 @@ impl<V: Version> LoopMachine<V> {
         } else {
             self.gave_up = None;
         }
-        self.emit(EventKind::Stopped { iterations: self.iterations.started() });
+        self.emit(EventKind::Stopped { iterations: self.iterations.started() - self.unstarted });
         self.phase = Phase::Ended(ending);
         self.discard_idle_lanes();
         self.closes_by = None;
