@@ -2,7 +2,7 @@
 
 /**
  * @typedef {"ok" | "warning" | "critical"} Severity
- * @typedef {{ at: string, event: string, message: string, digest?: string }} Remark
+ * @typedef {{ at: string, event: string, message: string, digest?: string }} Notice
  * @typedef {{ kind: string, severity: Severity, since: string | null, message: string }} Condition
  * @typedef {{ at: string, reason: string, message: string, backtrace?: string, recording?: string }} Failure
  * @typedef {{ running_ms: number, since_touch_ms: number, watchdog_ms: number }} Current
@@ -12,7 +12,7 @@
  * @property {string} now
  * @property {string} phase
  * @property {string | null} fleet
- * @property {Remark | null} rejected_reload
+ * @property {Notice | null} rejected_reload
  * @property {Severity} severity
  * @property {string} summary
  * @property {Record<string, number>} conditions
@@ -40,7 +40,7 @@
  * @typedef {{ ts: string, stream: string, message: string, level?: string, fields?: Record<string, string> }} Line
  * @typedef {{ at: string, from: number, to: number }} LimitChange
  * @typedef {{ source: string, schedule: string | null, recent: Iteration[], output: Line[] }} Activity
- * @typedef {Loop & Activity & { denials: Remark[], versions: Remark[], limits: LimitChange[] }} Detail
+ * @typedef {Loop & Activity & { denials: Notice[], versions: Notice[], limits: LimitChange[] }} Detail
  *
  * @typedef {object} Past
  * @property {string} at

@@ -8,7 +8,7 @@ import { element, fill, fromTemplate, partsOf, write } from "./dom.js";
 import { clockTime, count, timeAndAge, words } from "./format.js";
 import { History } from "./history.js";
 
-/** @import { Condition, Detail, Host, Line, Remark } from "./api.js" */
+/** @import { Condition, Detail, Host, Line, Notice } from "./api.js" */
 
 export class LoopView {
   element = fromTemplate("loop");
@@ -79,8 +79,8 @@ export class LoopView {
     );
     fill(parts.facts, definitions(facts));
     fill(parts.version, definitions({ Plugin: loop.source, Digest: loop.digest }));
-    fill(parts.versions, loop.versions.map((remark) => describeRemark(remark, now)).reverse());
-    fill(parts.denials, loop.denials.map((remark) => describeRemark(remark, now)).reverse());
+    fill(parts.versions, loop.versions.map((notice) => describeNotice(notice, now)).reverse());
+    fill(parts.denials, loop.denials.map((notice) => describeNotice(notice, now)).reverse());
   }
 }
 
@@ -99,10 +99,10 @@ function describeCondition({ kind, severity, since, message }, now) {
 }
 
 /**
- * @param {Remark} remark
+ * @param {Notice} notice
  * @param {string} now
  */
-function describeRemark({ at, event, message, digest }, now) {
+function describeNotice({ at, event, message, digest }, now) {
   const text =
     event === "denied" ? [message] : [element("b", "", words(event)), `: ${message}; ${digest?.slice(0, 19)} runs`];
   return element("li", event === "reloaded" ? "ok" : "warning", element("p", "", `${clockTime(at, now)} `, ...text));

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use crate::clock::Moment;
 use crate::error::Error;
 use crate::lifecycle::{Command, Stage};
-use crate::observe::{Heartbeat, Remarks};
+use crate::observe::{Heartbeat, NoticeLog};
 use crate::supervisor::Running;
 
 /// A loop stays here until it is disposable: removed or disowned, and not active.
@@ -23,7 +23,7 @@ pub struct RegisteredLoop {
     pub name: String,
     pub running: Running,
     pub heartbeat: Arc<Heartbeat>,
-    pub remarks: Arc<Remarks>,
+    pub notices: Arc<NoticeLog>,
     #[cfg(feature = "plugins")]
     pub plugin: Option<PluginLoop>,
 }
@@ -124,6 +124,6 @@ impl RegisteredLoop {
 #[cfg(feature = "cli")]
 impl RegisteredLoop {
     pub fn health(&self, now: jiff::Timestamp) -> crate::health::LoopHealth {
-        crate::health::LoopHealth::new(now, self.running.status(), &self.remarks.get())
+        crate::health::LoopHealth::new(now, self.running.status(), &self.notices.get())
     }
 }

@@ -21,7 +21,7 @@ use super::follow::trigger_and_follow;
 use super::response::{Refusal, find};
 use super::{AdminState, ReloadRequest, views};
 use crate::fleet::Hold;
-use crate::health::Phase;
+use crate::health::HostPhase;
 use crate::registry::RegisteredLoop;
 use crate::supervisor::{LoopState, Status};
 
@@ -140,9 +140,11 @@ async fn events(State(admin): State<Arc<AdminState>>) -> Sse<impl Stream<Item = 
 
 fn accepting(admin: &AdminState) -> Result<(), Refusal> {
     match admin.phase() {
-        Phase::Draining => Err(draining()),
-        Phase::Loading => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the host is still loading its plugins".into())),
-        Phase::Running => Ok(()),
+        HostPhase::Draining => Err(draining()),
+        HostPhase::Loading => {
+            Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the host is still loading its plugins".into()))
+        }
+        HostPhase::Running => Ok(()),
     }
 }
 

@@ -11,7 +11,7 @@ use crate::event::{Event, EventKind};
 use crate::observe::Style;
 use crate::supervisor::{Events, Running};
 
-struct Follower {
+struct FollowedLoop {
     events: Events,
     has_runs: bool,
     has_seen_trigger: bool,
@@ -22,7 +22,7 @@ struct Follower {
 pub fn trigger_and_follow(running: &Running) -> Response {
     let (events, has_runs) = (running.subscribe(), running.view().runs.is_some());
     running.trigger();
-    let follower = Follower { events, has_runs, has_seen_trigger: false, iteration: None };
+    let follower = FollowedLoop { events, has_runs, has_seen_trigger: false, iteration: None };
     let lines = futures_util::stream::unfold(Some(follower), async |follower| {
         let mut follower = follower?;
         let (event, outcome) = follower.next().await?;
@@ -34,7 +34,7 @@ pub fn trigger_and_follow(running: &Running) -> Response {
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }
 
-impl Follower {
+impl FollowedLoop {
     /// The next event that belongs to it, with the outcome if that is the last.
     async fn next(&mut self) -> Option<(Event, Option<&'static str>)> {
         loop {

@@ -13,7 +13,7 @@ use axum::routing::get;
 use super::AdminState;
 use super::response::off_thread;
 use crate::event::RunOutcome;
-use crate::health::{ConditionKind, HostFacts, LoopHealth, Phase};
+use crate::health::{ConditionKind, HostFacts, HostPhase, LoopHealth};
 use crate::outcome::Reason;
 use crate::plugin::Plugin;
 use crate::policy::throttle::Strategy;
@@ -31,12 +31,12 @@ pub fn routes() -> Router<Arc<AdminState>> {
 }
 
 struct Scrape {
-    loops: Vec<Subject>,
+    loops: Vec<ScrapedLoop>,
     host: HostFacts,
     dropped_records: u64,
 }
 
-struct Subject {
+struct ScrapedLoop {
     /// `loop="NAME"`
     label: String,
     status: Status,
@@ -46,7 +46,7 @@ struct Subject {
 }
 
 /// A metric with at most one value for each loop: its name, its help, and how to read it.
-type Simple = (&'static str, &'static str, fn(&Subject) -> Option<f64>);
+type Simple = (&'static str, &'static str, fn(&ScrapedLoop) -> Option<f64>);
 
 const SIMPLE: &[Simple] = &[
     ("last_success_timestamp_seconds", "When an iteration last succeeded, or 0.", |s| {
@@ -87,7 +87,7 @@ impl Scrape {
         let host = admin.facts();
         let subject = |registered: Arc<RegisteredLoop>| {
             let LoopHealth { status, conditions, .. } = registered.health(host.now);
-            Subject {
+            ScrapedLoop {
                 label: format!("loop=\"{}\"", Label(&registered.name)),
                 status,
                 conditions: conditions.iter().map(|condition| condition.kind).collect(),
@@ -104,17 +104,17 @@ impl Scrape {
 
     fn health(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = family(f, "loop_state", "1, with what the loop is doing.")?;
-        for Subject { label, status, .. } in &self.loops {
+        for ScrapedLoop { label, status, .. } in &self.loops {
             writeln!(f, "{name}{{{label},state=\"{}\"}} 1", status.state.as_str())?;
         }
         let name = family(f, "loop_condition", "1 for each thing that is the matter with the loop.")?;
-        for Subject { label, conditions, .. } in &self.loops {
+        for ScrapedLoop { label, conditions, .. } in &self.loops {
             conditions
                 .iter()
                 .try_for_each(|kind| writeln!(f, "{name}{{{label},condition=\"{}\"}} 1", kind.as_str()))?;
         }
         let name = family(f, "host_phase", "1 for the phase that the host is in.")?;
-        for phase in Phase::ALL {
+        for phase in HostPhase::ALL {
             writeln!(f, "{name}{{phase=\"{}\"}} {}", phase.as_str(), u8::from(phase == self.host.phase))?;
         }
         for (name, help, value) in [
@@ -134,7 +134,7 @@ impl Scrape {
 
     fn outcomes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = family(f, "iterations_total", "Iterations that have ended, by outcome.")?;
-        for Subject { label, status, .. } in &self.loops {
+        for ScrapedLoop { label, status, .. } in &self.loops {
             let failures = Reason::ALL.map(Reason::as_str).into_iter().zip(status.tally.failures);
             for (outcome, count) in [("success", status.tally.successes)].into_iter().chain(failures) {
                 writeln!(f, "{name}{{{label},outcome=\"{outcome}\"}} {count}")?;
@@ -148,7 +148,7 @@ impl Scrape {
         writeln!(f, "# HELP {name} How long iterations took.\n# TYPE {name} histogram")?;
         let bounds: Vec<_> =
             BUCKETS.iter().map(|bound| bound.as_secs_f64().to_string()).chain(["+Inf".into()]).collect();
-        for Subject { label, status, .. } in &self.loops {
+        for ScrapedLoop { label, status, .. } in &self.loops {
             let mut total = 0;
             for (bound, count) in bounds.iter().zip(status.tally.durations) {
                 total += count;
@@ -161,7 +161,7 @@ impl Scrape {
 
     fn plugins_own(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut families = BTreeMap::<String, String>::new();
-        for Subject { label, plugin, .. } in &self.loops {
+        for ScrapedLoop { label, plugin, .. } in &self.loops {
             for (series, value) in plugin.iter().flat_map(|plugin| plugin.grants.metrics()) {
                 let lines = families.entry(format!("plugin_{}", series.name)).or_default();
                 write!(lines, "wasm_iterate_plugin_{}{{{label}", series.name)?;
@@ -187,13 +187,13 @@ impl Display for Scrape {
             }
         }
         let name = family(f, "runs_total", "Runs that have ended on this host, by outcome.")?;
-        for Subject { label, status, .. } in &self.loops {
+        for ScrapedLoop { label, status, .. } in &self.loops {
             for (outcome, count) in status.runs.iter().flat_map(|runs| RunOutcome::ALL.into_iter().zip(runs.ended)) {
                 writeln!(f, "{name}{{{label},outcome=\"{}\"}} {count}", outcome.as_str())?;
             }
         }
         let name = family(f, "throttle_steps_total", "Changes of limit that this host made.")?;
-        for Subject { label, status, .. } in &self.loops {
+        for ScrapedLoop { label, status, .. } in &self.loops {
             for (strategy, count) in
                 status.throttle.iter().flat_map(|throttle| Strategy::ALL.into_iter().zip(throttle.steps))
             {
@@ -201,7 +201,7 @@ impl Display for Scrape {
             }
         }
         let name = family(f, "loop_info", "The digest of the running plugin.")?;
-        for Subject { label, status, .. } in &self.loops {
+        for ScrapedLoop { label, status, .. } in &self.loops {
             writeln!(f, "{name}{{{label},digest=\"{}\"}} 1", status.digest.as_deref().unwrap_or_default())?;
         }
         let name = family(f, "log_records_dropped_total", "Records lost while nothing read the log.")?;

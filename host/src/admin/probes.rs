@@ -9,7 +9,7 @@ use axum::routing::get;
 use jiff::Timestamp;
 
 use super::AdminState;
-use crate::health::{ConditionKind, LoopHealth, Phase};
+use crate::health::{ConditionKind, HostPhase, LoopHealth};
 
 type Answer = (StatusCode, String);
 
@@ -23,16 +23,16 @@ async fn live(State(admin): State<Arc<AdminState>>) -> Answer {
 
 async fn ready(State(admin): State<Arc<AdminState>>) -> Answer {
     answer(match admin.phase() {
-        Phase::Draining => Err("draining"),
-        Phase::Loading => Err("loading plugins"),
-        Phase::Running => Ok("every plugin is loaded"),
+        HostPhase::Draining => Err("draining"),
+        HostPhase::Loading => Err("loading plugins"),
+        HostPhase::Running => Ok("every plugin is loaded"),
     })
 }
 
 async fn loop_health(State(admin): State<Arc<AdminState>>, Path(name): Path<String>) -> Answer {
     let LoopHealth { status, conditions, .. } = match (admin.registry.get(&name), admin.phase()) {
         (Some(registered), _) => registered.health(Timestamp::now()),
-        (None, Phase::Loading) => return answer(Err("loading plugins")),
+        (None, HostPhase::Loading) => return answer(Err("loading plugins")),
         (None, _) => return (StatusCode::NOT_FOUND, "there is no such loop\n".into()),
     };
     let verdict =

@@ -12,15 +12,15 @@ use tokio_util::task::TaskTracker;
 use crate::clock::Moment;
 use crate::config::{FleetServer, HostSettings};
 use crate::fleet::Fleet;
-use crate::health::{HostFacts, LoopHealth, Phase};
+use crate::health::{HostFacts, HostPhase, LoopHealth};
 use crate::journal::Journal;
-use crate::observe::{Feed, Liveness, Log, Remarks};
+use crate::observe::{Feed, Liveness, Log, NoticeLog};
 use crate::registry::LoopRegistry;
 
 pub struct AdminState {
     pub registry: Arc<LoopRegistry>,
     pub settings: Arc<HostSettings>,
-    pub remarks: Arc<Remarks>,
+    pub notices: Arc<NoticeLog>,
     /// Every plugin is loaded, and its loop started.
     pub ready: AtomicBool,
     pub draining: CancellationToken,
@@ -36,11 +36,11 @@ pub struct AdminState {
 }
 
 impl AdminState {
-    pub fn phase(&self) -> Phase {
+    pub fn phase(&self) -> HostPhase {
         match (self.draining.is_cancelled(), self.ready.load(Relaxed)) {
-            (true, _) => Phase::Draining,
-            (false, false) => Phase::Loading,
-            (false, true) => Phase::Running,
+            (true, _) => HostPhase::Draining,
+            (false, false) => HostPhase::Loading,
+            (false, true) => HostPhase::Running,
         }
     }
 
@@ -53,7 +53,7 @@ impl AdminState {
             stuck: self.liveness.check(Moment::now()).err(),
             fleet: self.settings.fleet_server().map(server_name),
             fleet_reachable: self.fleet.is_reachable(),
-            rejected_reload: self.remarks.get().rejection,
+            rejected_reload: self.notices.get().rejection,
         }
     }
 

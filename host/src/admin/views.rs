@@ -18,13 +18,13 @@ use super::AdminState;
 use super::response::{Refusal, find, off_thread};
 use crate::health::{HostHealth, LoopHealth};
 use crate::journal::HistoryEntry;
-use crate::observe::{Line, Remarked};
+use crate::observe::{Line, Notices};
 use crate::recording::is_recording_of;
 use crate::supervisor::RecentIteration;
 
 const PAGE_SIZE: usize = 100;
 const HISTORY_ENTRIES: usize = 50;
-const READ_PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// A page asks again after this many times as long as its answer took to make, so it costs under 1% of a core.
 const REST_FACTOR: u32 = 100;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ pub struct Detail {
     recent: Vec<RecentIteration>,
     output: Vec<Arc<Line>>,
     #[serde(flatten)]
-    remarked: Remarked,
+    notices: Notices,
     limits: Vec<LimitChange>,
 }
 
@@ -115,7 +115,7 @@ pub async fn detail(State(admin): State<Arc<AdminState>>, Path(name): Path<Strin
             .and_then(|plugin| plugin.grants.settings.schedule.as_ref().map(ToString::to_string)),
         recent: registered.running.recent(),
         output: plugin.map(|plugin| plugin.tail.lines()).unwrap_or_default(),
-        remarked: registered.remarks.get(),
+        notices: registered.notices.get(),
         limits: changes.map(|(at, from, to)| LimitChange { at: now.wall_at(*at), from: *from, to: *to }).collect(),
         health,
     }))
@@ -129,7 +129,7 @@ pub async fn history(
     if !plugin.is_some_and(|plugin| admin.journal.is_kept_for(&plugin.grants.settings)) {
         return Err(Refusal(StatusCode::NOT_FOUND, "this loop has no journal; set data-dir to keep one".into()));
     }
-    let history = tokio::time::timeout(READ_PATIENCE, admin.journal.history(&name, HISTORY_ENTRIES)).await;
+    let history = tokio::time::timeout(READ_TIMEOUT, admin.journal.history(&name, HISTORY_ENTRIES)).await;
     let history = history.unwrap_or_else(|_| Err(anyhow::anyhow!("it does not answer")));
     history
         .map(Json)
@@ -154,7 +154,7 @@ pub async fn recording(
             .read_to_end(&mut text)?;
         std::io::Result::Ok(text)
     });
-    let Ok(Ok(Ok(text))) = tokio::time::timeout(READ_PATIENCE, read).await else { return Err(missing()) };
+    let Ok(Ok(Ok(text))) = tokio::time::timeout(READ_TIMEOUT, read).await else { return Err(missing()) };
     Ok(([(header::CONTENT_TYPE, "application/toml"), (header::CONTENT_DISPOSITION, "attachment")], text)
         .into_response())
 }

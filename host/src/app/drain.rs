@@ -14,7 +14,7 @@ use crate::observe::systemd;
 use crate::text::Exact;
 
 /// Once the loops have ended, how long the last records, heartbeats and fleet messages get at least.
-const LAST_WORDS: Duration = Duration::from_millis(250);
+const MIN_FLUSH_TIME: Duration = Duration::from_millis(250);
 
 /// Exit statuses, each outranking those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +64,7 @@ pub async fn drain(host: &Host, admin: &AdminState, signals: &mut StopSignals, c
 
     admin.loops_ended.cancel();
     let mut in_time = async |task: std::pin::Pin<&mut dyn Future<Output = ()>>, limited: bool| {
-        let end = if limited { cutoff.max(Moment::now() + LAST_WORDS) } else { Moment::NEVER };
+        let end = if limited { cutoff.max(Moment::now() + MIN_FLUSH_TIME) } else { Moment::NEVER };
         tokio::select! {
             () = task => return true,
             () = end.reached() => {}

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::event::Emitter;
 use crate::fleet::{Fleet, LocalFleet};
 use crate::lifecycle::Command;
-use crate::observe::{Heartbeat, Remarks, Tail, Tracing};
+use crate::observe::{Heartbeat, NoticeLog, Tail, Tracing};
 use crate::outcome::Outcome;
 use crate::registry::{LoopRegistry, RegisteredLoop};
 use crate::supervisor::{Driver, Handler, HostContext, Iteration, Loop, Native, Running};
@@ -31,7 +31,7 @@ pub struct Host {
     pub(crate) events: Emitter,
     pub(crate) registry: Arc<LoopRegistry>,
     /// On what concerns no one loop.
-    pub(crate) remarks: Arc<Remarks>,
+    pub(crate) notices: Arc<NoticeLog>,
     #[cfg(feature = "plugins")]
     pub(crate) preparer: super::prepare::Preparer,
     #[cfg(feature = "plugins")]
@@ -69,7 +69,7 @@ impl Host {
             let (journal, running) = (self.preparer.journal.clone(), registered.running.clone());
             self.context.background.spawn(async move {
                 let memory = journal.recall(Some(&settings.name)).await.remove(&settings.name).unwrap_or_default();
-                running.recall(crate::lifecycle::Memory { paused: false, ..memory });
+                running.recall(crate::lifecycle::SavedLoopState { paused: false, ..memory });
             });
         }
         Ok(Loop::new(&registered.running))
@@ -134,7 +134,7 @@ impl Host {
                 member_number: Box::new(crate::digest::unique_number),
             }),
             registry: Arc::default(),
-            remarks: Arc::default(),
+            notices: Arc::default(),
             events,
         })
     }
@@ -168,15 +168,15 @@ impl Host {
         #[cfg(not(feature = "plugins"))]
         let journal = Box::new(crate::supervisor::journal::NoJournal);
         let events = tail.into_iter().fold(events.with_sink(heartbeat.clone()), |events, tail| events.with_sink(tail));
-        let remarks = Arc::<Remarks>::default();
-        let events = if self.settings().listen.is_some() { events.with_sink(remarks.clone()) } else { events };
+        let notices = Arc::<NoticeLog>::default();
+        let events = if self.settings().listen.is_some() { events.with_sink(notices.clone()) } else { events };
         self.registry.add(|observer| {
             let driver = Driver::new(self.context.clone(), events, handler, journal, observer);
             let registered = RegisteredLoop {
                 name,
                 running: Running::of(&driver),
                 heartbeat,
-                remarks,
+                notices,
                 #[cfg(feature = "plugins")]
                 plugin: None,
             };

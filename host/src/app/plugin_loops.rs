@@ -8,9 +8,9 @@ use super::{Host, sampler};
 use crate::capability::Grants;
 use crate::config::{LoopConfig, LoopSettings, Source};
 use crate::error::Error;
-use crate::lifecycle::Memory;
+use crate::lifecycle::SavedLoopState;
 use crate::observe::Tail;
-use crate::plugin::{Haste, HostLanes};
+use crate::plugin::{HostLanes, LoadPriority};
 use crate::registry::{PluginLoop, RegisteredLoop};
 use crate::supervisor::Loop;
 
@@ -21,11 +21,12 @@ impl Host {
         let shown = source.as_ref().display();
         let source = Source::from_argument(source.as_ref()).map_err(|problem| Error::plugin(&shown, problem))?;
         let (lanes, request) = (HostLanes::of([&settings]), LoopRequest::new(LoopConfig { source, settings }));
-        let prepared = self.preparer.prepare(vec![request], lanes, Haste::Normal, &mut Compilations::default()).await;
+        let prepared =
+            self.preparer.prepare(vec![request], lanes, LoadPriority::Normal, &mut Compilations::default()).await;
         let prepared = prepared.into_iter().next().unwrap_or_else(|| Err(Error::plugin(shown, "it was not loaded")))?;
         let _listening = self.wake_sources.prepare([&*prepared.plugin.grants].into_iter()).await;
         // A program has no command to end a pause that it does not know of.
-        let memory = Memory { paused: false, ..prepared.memory };
+        let memory = SavedLoopState { paused: false, ..prepared.memory };
         Ok(Loop::new(&self.register_plugin(Prepared { memory, ..prepared })?.running))
     }
 
@@ -42,7 +43,7 @@ impl Host {
                     ..registered
                 }
             })?;
-        registered.remarks.set_source_barred(is_source_barred);
+        registered.notices.set_source_barred(is_source_barred);
         registered.running.recall(memory);
         sampler::start(&self.context, &grants, &registered.running);
         self.follow_wake_sources(&registered, &grants);
@@ -52,7 +53,7 @@ impl Host {
     /// Puts a version in force, and says whether it differs from the one before.
     pub(super) fn deploy(&self, registered: &RegisteredLoop, prepared: Prepared) -> bool {
         let Prepared { source, plugin, is_source_barred, .. } = prepared;
-        registered.remarks.set_source_barred(is_source_barred);
+        registered.notices.set_source_barred(is_source_barred);
         let Some(plugin_loop) = &registered.plugin else { return false };
         let old = plugin_loop.driver.handler();
         let has_new_grants = !Arc::ptr_eq(&old.grants, &plugin.grants);

@@ -14,13 +14,13 @@ use crate::config::{HostSettings, LoopConfig, Source};
 use crate::error::{Error, Unreachable};
 use crate::event::{Emitter, EventKind};
 use crate::journal::Journal;
-use crate::lifecycle::Memory;
-use crate::plugin::{Code, Demand, Haste, HostLanes, Loader, Plugin};
+use crate::lifecycle::SavedLoopState;
+use crate::plugin::{Code, Demand, HostLanes, LoadPriority, Loader, Plugin};
 use crate::state::{self, StateStore};
 use crate::traces::Tracer;
 
 /// How long a start waits to learn the format of a state store that may be down.
-const STORE_PATIENCE: Duration = Duration::from_secs(3);
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Preparer {
     pub loader: Loader,
@@ -39,13 +39,13 @@ pub struct LoopRequest {
     /// Code to pass over, because it was rolled back.
     pub barred: Option<String>,
     /// For a loop that is new to this process, what earlier ones remembered.
-    pub memory: Memory,
+    pub memory: SavedLoopState,
 }
 
 pub struct Prepared {
     pub source: Source,
     pub plugin: Plugin,
-    pub memory: Memory,
+    pub memory: SavedLoopState,
     /// What its source holds was passed over, because it was rolled back.
     pub is_source_barred: bool,
 }
@@ -73,7 +73,7 @@ impl Preparer {
     /// Prepares the loops of a start, and reports every problem at once.
     pub async fn prepare_all(&self, loops: Vec<LoopConfig>, lanes: HostLanes) -> anyhow::Result<Vec<Prepared>> {
         let requests = loops.into_iter().map(LoopRequest::new).collect();
-        let results = self.prepare(requests, lanes, Haste::SomeoneWaits, &mut Compilations::default()).await;
+        let results = self.prepare(requests, lanes, LoadPriority::SomeoneWaits, &mut Compilations::default()).await;
         let problems: BTreeSet<_> =
             results.iter().filter_map(|result| Some(result.as_ref().err()?.to_string().replace('\n', " "))).collect();
         if problems.is_empty() {
@@ -89,12 +89,12 @@ impl Preparer {
         &self,
         mut requests: Vec<LoopRequest>,
         host_lanes: HostLanes,
-        haste: Haste,
+        priority: LoadPriority,
         compilations: &mut Compilations,
     ) -> Vec<Result<Prepared, Error>> {
         self.loader.make_room_for(host_lanes);
         self.recall(&mut requests).await;
-        let (codes, source_digests) = self.load_all(&requests, host_lanes, haste, compilations).await;
+        let (codes, source_digests) = self.load_all(&requests, host_lanes, priority, compilations).await;
         let uses_state = codes.iter().flatten().any(|code| code.imports_state());
         let any_is_new = requests.iter().any(|request| request.running.is_none());
         let newer_store = if uses_state && any_is_new { self.newer_store().await } else { None };
@@ -140,7 +140,7 @@ impl Preparer {
         &self,
         requests: &[LoopRequest],
         host_lanes: HostLanes,
-        haste: Haste,
+        priority: LoadPriority,
         Compilations(compilations): &mut Compilations,
     ) -> (Vec<Loaded>, Vec<Option<String>>) {
         let (mut fetched, mut kept) = (HashMap::new(), HashMap::new());
@@ -149,8 +149,8 @@ impl Preparer {
             let (source, metered) = (&request.config.source, request.is_metered());
             if !fetched.contains_key(source) {
                 let binary = match request.running {
-                    None => self.loader.fetch_or_recall(source, haste).await,
-                    Some(_) => self.loader.fetch(source, haste).await,
+                    None => self.loader.fetch_or_recall(source, priority).await,
+                    Some(_) => self.loader.fetch(source, priority).await,
                 };
                 fetched.insert(source, binary.map_err(Arc::new));
             }
@@ -177,7 +177,7 @@ impl Preparer {
                 }
                 let key = (binary.digest.clone(), request.is_metered());
                 let (loader, source, demand) = (self.loader.clone(), source.clone(), demands[&key]);
-                let compile = async move { loader.compile(&source, binary, demand, haste).await.map_err(Arc::new) };
+                let compile = async move { loader.compile(&source, binary, demand, priority).await.map_err(Arc::new) };
                 compilations.entry(key).or_insert_with(|| compile.boxed().shared()).clone().await
             };
             codes.push(load.await);
@@ -242,14 +242,14 @@ impl Preparer {
     /// A store that is down may come back, but one in a newer format will not get older.
     async fn newer_store(&self) -> Option<String> {
         let store = self.store.as_ref().filter(|store| store.exists())?;
-        let opened = tokio::time::timeout(STORE_PATIENCE, store.keys_from("", "", 0)).await.ok()?;
+        let opened = tokio::time::timeout(STORE_TIMEOUT, store.keys_from("", "", 0)).await.ok()?;
         opened.err().filter(|error| matches!(error, state::Error::NewerFormat { .. })).map(|error| error.to_string())
     }
 }
 
 impl LoopRequest {
     pub fn new(config: LoopConfig) -> Self {
-        Self { config, running: None, barred: None, memory: Memory::default() }
+        Self { config, running: None, barred: None, memory: SavedLoopState::default() }
     }
 
     fn is_metered(&self) -> bool {

@@ -19,14 +19,14 @@ use crate::error::Error;
 use crate::event::EventKind;
 use crate::lifecycle::Command;
 use crate::observe::systemd;
-use crate::plugin::{Haste, HostLanes};
+use crate::plugin::{HostLanes, LoadPriority};
 use crate::registry::RegisteredLoop;
 
 /// How long a reload waits for the TOML file and the files that it names.
-const READ_PATIENCE: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What to run, in a form that can be read again for a reload.
-pub struct Plan {
+pub struct ConfigSource {
     pub read: Arc<dyn Fn() -> anyhow::Result<Config> + Send + Sync>,
     /// The TOML file, if there is one.
     pub file: Option<PathBuf>,
@@ -46,7 +46,7 @@ pub enum Purpose {
 
 pub struct Reloader<'a> {
     pub host: &'a Host,
-    pub plan: Plan,
+    pub config_source: ConfigSource,
     pub pauses: watch::Receiver<BTreeSet<String>>,
 }
 
@@ -80,7 +80,7 @@ struct Differences {
     file_changed: bool,
 }
 
-impl Plan {
+impl ConfigSource {
     /// Reads on a thread that may wait for a stalled file.
     pub async fn read(&self) -> anyhow::Result<(Config, HostLanes)> {
         let read = self.read.clone();
@@ -102,7 +102,7 @@ impl Reloader<'_> {
             let outcome = loop {
                 let compared = self.compare(&causes, &mut sources.watcher).await;
                 if std::mem::replace(&mut was_unreadable, compared.is_err()) && compared.is_ok() {
-                    self.host.remarks.set_rejection(None);
+                    self.host.notices.set_rejection(None);
                 }
                 let differences = match compared {
                     Ok(differences) => differences,
@@ -115,7 +115,7 @@ impl Reloader<'_> {
             };
             systemd::ready(self.host.registry.activity().borrow().active);
             if outcome.is_ok() && (causes.asked_for_all || !causes.changed.is_empty()) {
-                self.host.remarks.set_rejection(None);
+                self.host.notices.set_rejection(None);
             }
             match &outcome {
                 Ok(summary) if causes.by_signal => self.host.events.emit(EventKind::info(format!("reload: {summary}"))),
@@ -139,7 +139,7 @@ impl Reloader<'_> {
     }
 
     async fn compare(&self, causes: &Causes, watcher: &mut Watcher) -> anyhow::Result<Differences> {
-        let read = tokio::time::timeout(READ_PATIENCE, self.plan.read()).await;
+        let read = tokio::time::timeout(READ_TIMEOUT, self.config_source.read()).await;
         let (Config { host: settings, loops }, host_lanes) =
             read.context("the settings could not be read in 10s; a file that they name may be on a stalled mount")??;
         if settings != *self.host.settings() {
@@ -172,13 +172,17 @@ impl Reloader<'_> {
     /// Nothing changes until everything is loaded, so this future may be dropped.
     async fn apply(&self, differences: Differences, compilations: &mut Compilations) -> Result<String, String> {
         let Differences { requests, existing, removed, host_lanes, file_changed } = differences;
-        let haste = if matches!(self.plan.purpose, Purpose::Develop { .. }) { Haste::Normal } else { Haste::Unhurried };
-        let prepared = self.host.preparer.prepare(requests, host_lanes, haste, compilations).await;
+        let priority = if matches!(self.config_source.purpose, Purpose::Develop { .. }) {
+            LoadPriority::Normal
+        } else {
+            LoadPriority::Unhurried
+        };
+        let prepared = self.host.preparer.prepare(requests, host_lanes, priority, compilations).await;
         let (mut ready, mut rejection) = (Vec::new(), None);
         for (existing, prepared) in existing.into_iter().zip(prepared) {
             let why = prepared.as_ref().err().map(|error| self.reject(existing.as_deref(), error));
             if let Some(existing) = existing.as_ref().filter(|_| !file_changed || why.is_none()) {
-                existing.remarks.set_rejection(why.as_deref());
+                existing.notices.set_rejection(why.as_deref());
             }
             rejection = rejection.or(why);
             ready.extend(prepared.map(|prepared| (existing, prepared)));
@@ -190,7 +194,7 @@ impl Reloader<'_> {
 
         let (mut added, mut changed) = (0, 0);
         for (existing, prepared) in ready {
-            if let (Some(existing), Purpose::Develop { .. }) = (&existing, self.plan.purpose) {
+            if let (Some(existing), Purpose::Develop { .. }) = (&existing, self.config_source.purpose) {
                 existing.running.command(Command::Remove);
             }
             match existing {
@@ -215,7 +219,7 @@ impl Reloader<'_> {
 
     /// The file is not what runs, until a later reload of it goes through.
     fn reject_whole(&self, why: String) -> String {
-        self.host.remarks.set_rejection(Some(&why));
+        self.host.notices.set_rejection(Some(&why));
         why
     }
 

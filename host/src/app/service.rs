@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::drain::{Exit, drain};
-use super::reload::{Plan, Purpose, ReloadSources, Reloader};
+use super::reload::{ConfigSource, Purpose, ReloadSources, Reloader};
 use super::watch::Watcher;
 use super::{Host, signals};
 use crate::admin::{AdminState, ReloadChannel, Server};
@@ -21,12 +21,16 @@ use crate::observe::{Feed, Liveness, Log, systemd};
 use crate::registry::LoopRegistry;
 use crate::traces;
 
-pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) -> anyhow::Result<Exit> {
+pub async fn run(
+    config_source: ConfigSource,
+    lanes: Handle,
+    (reloads, requests): ReloadChannel,
+) -> anyhow::Result<Exit> {
     let (mut signals, hangups) = signals::listen()?;
-    let is_once = plan.purpose == Purpose::OneRun;
+    let is_once = config_source.purpose == Purpose::OneRun;
     let not_run = if is_once { Exit::Failure } else { Exit::Success };
     let (Config { host: settings, loops }, host_lanes) = tokio::select! {
-        config = plan.read() => config?,
+        config = config_source.read() => config?,
         _ = signals.next() => return Ok(not_run),
     };
 
@@ -38,7 +42,7 @@ pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) 
         events = events.with_sink(feed.clone());
     }
     let mut host = Host::for_command(settings, events, lanes.clone())?;
-    host.preparer.loader.compiles_quickly = plan.purpose == Purpose::Develop { compiles_quickly: true };
+    host.preparer.loader.compiles_quickly = config_source.purpose == Purpose::Develop { compiles_quickly: true };
     host.preparer.tracer = traces::start_from_env(&host.events, &host.context.background);
     let (registry, background) = (host.registry.clone(), &host.context.background);
     let liveness =
@@ -46,7 +50,7 @@ pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) 
     let admin = Arc::new(AdminState {
         registry: host.registry.clone(),
         settings: host.context.settings.clone(),
-        remarks: host.remarks.clone(),
+        notices: host.notices.clone(),
         ready: false.into(),
         draining: Default::default(),
         loops_ended: Default::default(),
@@ -62,12 +66,12 @@ pub async fn run(plan: Plan, lanes: Handle, (reloads, requests): ReloadChannel) 
     background.spawn(systemd::feed_watchdog(admin.liveness.clone()));
 
     let start = async {
-        let watcher = Watcher::new(host.settings(), plan.file.clone(), &loops).await;
+        let watcher = Watcher::new(host.settings(), config_source.file.clone(), &loops).await;
         let prepared = host.preparer.prepare_all(loops, host_lanes).await?;
         let _listening = host.wake_sources.prepare(prepared.iter().map(|one| &*one.plugin.grants)).await;
         let remembered =
             prepared.iter().filter(|one| one.memory.paused).map(|one| one.plugin.grants.settings.name.clone());
-        let reloader = Reloader { host: &host, plan, pauses: admin.fleet.pauses(remembered.collect()).await };
+        let reloader = Reloader { host: &host, config_source, pauses: admin.fleet.pauses(remembered.collect()).await };
         for prepared in prepared {
             reloader.start(prepared)?;
             // Leases are renewed, and probes answered, on this thread.

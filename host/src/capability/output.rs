@@ -23,7 +23,7 @@ use crate::text::MAX_LINE;
 
 /// The most that one write may hold. Between writes, a plugin waits for the log.
 const WRITE_BYTES: usize = 4096;
-const LAST_WORDS_LINES: usize = 12;
+const STDERR_TAIL_LINES: usize = 12;
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const STDERR: usize = 1;
 
@@ -40,7 +40,7 @@ struct Printer {
 struct Text {
     unfinished: [Lines; 2],
     /// The end of this iteration's standard error, where a panic's text is.
-    last_words: VecDeque<String>,
+    stderr_tail: VecDeque<String>,
 }
 
 impl Capability for Output {
@@ -67,11 +67,11 @@ impl Output {
             return Vec::new();
         }
         printer.used.store(false, Relaxed);
-        let Text { unfinished, mut last_words } = std::mem::take(&mut *printer.text.lock());
+        let Text { unfinished, mut stderr_tail } = std::mem::take(&mut *printer.text.lock());
         for (index, lines) in unfinished.iter().enumerate().filter(|(_, lines)| !lines.0.is_empty()) {
-            printer.emit(index, &lines.0, &mut last_words);
+            printer.emit(index, &lines.0, &mut stderr_tail);
         }
-        last_words.into()
+        stderr_tail.into()
     }
 }
 
@@ -79,15 +79,15 @@ impl Printer {
     fn write(&self, index: usize, bytes: &[u8]) {
         self.used.store(true, Relaxed);
         self.instance.inputs.step(StepKind::Print, || 0);
-        let Text { unfinished, last_words } = &mut *self.text.lock();
-        unfinished[index].push(bytes, |line| self.emit(index, line, last_words));
+        let Text { unfinished, stderr_tail } = &mut *self.text.lock();
+        unfinished[index].push(bytes, |line| self.emit(index, line, stderr_tail));
     }
 
-    fn emit(&self, index: usize, line: &[u8], last_words: &mut VecDeque<String>) {
+    fn emit(&self, index: usize, line: &[u8], stderr_tail: &mut VecDeque<String>) {
         let message = String::from_utf8_lossy(line).into_owned();
         if index == STDERR && !message.trim().is_empty() {
-            last_words.drain(..(last_words.len() + 1).saturating_sub(LAST_WORDS_LINES));
-            last_words.push_back(message.clone());
+            stderr_tail.drain(..(stderr_tail.len() + 1).saturating_sub(STDERR_TAIL_LINES));
+            stderr_tail.push_back(message.clone());
         }
         self.instance.clock.emit(EventKind::Output { stream: STREAMS[index], message });
     }

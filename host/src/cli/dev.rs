@@ -10,9 +10,9 @@ use super::flags::{HostFlags, LoopFlags};
 use super::target::RunArgs;
 use super::{FAILURE, build, run};
 use crate::admin::ReloadRequest;
-use crate::app::reload::{Plan, Purpose};
+use crate::app::reload::{ConfigSource, Purpose};
 use crate::config::{Config, OnGiveUp};
-use crate::project::{Language, Project, Saves, announce};
+use crate::project::{Language, Project, SourceWatcher, announce};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,11 +29,11 @@ pub async fn execute(Args { project, loop_flags, host_flags }: Args) -> anyhow::
     let target = |plugin: &Path| RunArgs::for_plugin(plugin, loop_flags.clone(), host_flags.clone());
     // Bad flags are refused now, and not after the build.
     let written = written_folders(&target("plugin.wasm".as_ref()).read()?);
-    let mut saves = Saves::new(&project.folder, written).await;
-    let target = target(&first_good_build(&project, &mut saves).await);
+    let mut sources = SourceWatcher::new(&project.folder, written).await;
+    let target = target(&first_good_build(&project, &mut sources).await);
 
     let (reader, wants_rollback) = (target.clone(), loop_flags.0.keys().any(|key| key == "rollback"));
-    let plan = Plan {
+    let config_source = ConfigSource {
         read: Arc::new(move || Ok(for_development(reader.read()?, wants_rollback))),
         file: None,
         // An interpreter would take seconds to optimise at each save.
@@ -41,8 +41,8 @@ pub async fn execute(Args { project, loop_flags, host_flags }: Args) -> anyhow::
     };
     let (reloads, requests) = ReloadRequest::channel();
     tokio::select! {
-        status = run::serve(plan, &target, (reloads.clone(), requests)) => status,
-        never = rebuild_at_each_save(&project, &mut saves, reloads) => match never {},
+        status = run::serve(config_source, &target, (reloads.clone(), requests)) => status,
+        never = rebuild_at_each_save(&project, &mut sources, reloads) => match never {},
     }
 }
 
@@ -66,19 +66,23 @@ fn written_folders(config: &Config) -> Vec<PathBuf> {
     folders.filter_map(|folder| folder.canonicalize().or_else(|_| std::path::absolute(folder)).ok()).collect()
 }
 
-async fn first_good_build(project: &Project, saves: &mut Saves) -> PathBuf {
+async fn first_good_build(project: &Project, sources: &mut SourceWatcher) -> PathBuf {
     loop {
         match project.build().await {
             Ok(plugin) => return plugin,
             Err(error) => super::fail(FAILURE, &anyhow::anyhow!("{error:#}; waiting for the next save")),
         };
-        saves.next().await;
+        sources.next().await;
     }
 }
 
-async fn rebuild_at_each_save(project: &Project, saves: &mut Saves, host: mpsc::Sender<ReloadRequest>) -> Infallible {
+async fn rebuild_at_each_save(
+    project: &Project,
+    sources: &mut SourceWatcher,
+    host: mpsc::Sender<ReloadRequest>,
+) -> Infallible {
     loop {
-        saves.next().await;
+        sources.next().await;
         announce("building");
         if let Err(error) = project.build().await {
             super::fail(FAILURE, &anyhow::anyhow!("{error:#}; the last good build goes on running"));

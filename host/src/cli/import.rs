@@ -33,9 +33,9 @@ struct Importer<'a> {
 }
 
 /// One of the objects of an export, which is read as it comes.
-struct Object<'a, 'b>(&'a mut Importer<'b>, Level);
+struct Object<'a, 'b>(&'a mut Importer<'b>, Depth);
 
-enum Level {
+enum Depth {
     Export,
     Loops,
     Loop(String),
@@ -66,7 +66,7 @@ fn read(input: impl Read, parts: mpsc::Sender<ImportPart>) -> anyhow::Result<BTr
     }
     let mut importer = Importer { parts, counts: BTreeMap::new(), entry_bytes: &entry_bytes };
     let mut json = serde_json::Deserializer::from_reader(input);
-    Object(&mut importer, Level::Export).deserialize(&mut json)?;
+    Object(&mut importer, Depth::Export).deserialize(&mut json)?;
     json.end()?;
     importer.parts.blocking_send(ImportPart::End).ok().context("the store has failed")?;
     Ok(importer.counts)
@@ -79,7 +79,7 @@ impl Importer<'_> {
         while let Some(field) = map.next_key::<String>()? {
             missing.retain(|name| *name != field);
             match field.as_str() {
-                "loops" => map.next_value_seed(Object(self, Level::Loops))?,
+                "loops" => map.next_value_seed(Object(self, Depth::Loops))?,
                 "format" => check_format(map.next_value()?).map_err(A::Error::custom)?,
                 _ => return Err(A::Error::unknown_field(&field, FIELDS)),
             }
@@ -140,11 +140,11 @@ impl<'de> Visitor<'de> for Object<'_, '_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         match self.1 {
-            Level::Export => self.0.read_export(map),
-            Level::Loop(name) => self.0.read_loop(&name, map),
-            Level::Loops => {
+            Depth::Export => self.0.read_export(map),
+            Depth::Loop(name) => self.0.read_loop(&name, map),
+            Depth::Loops => {
                 while let Some(name) = map.next_key()? {
-                    map.next_value_seed(Object(self.0, Level::Loop(name)))?;
+                    map.next_value_seed(Object(self.0, Depth::Loop(name)))?;
                 }
                 Ok(())
             }

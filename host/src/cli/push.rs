@@ -9,7 +9,7 @@ use super::flags::CacheFlags;
 use crate::config::Source;
 use crate::event::Emitter;
 use crate::plugin::compiler::Compiler;
-use crate::plugin::{Demand, Haste, Loader, oci};
+use crate::plugin::{Demand, LoadPriority, Loader, oci};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,9 +31,9 @@ pub async fn execute(args: Args) -> anyhow::Result<u8> {
     let settings = args.flags.0.host(Default::default())?;
     let mut loader = Loader::new(&settings, Emitter::default());
     loader.compiler = Compiler::child(&settings);
-    let binary = loader.fetch(&source, Haste::SomeoneWaits).await.with_context(|| source.to_string())?;
+    let binary = loader.fetch(&source, LoadPriority::SomeoneWaits).await.with_context(|| source.to_string())?;
     let code = loader
-        .compile(&source, binary.clone(), Demand::default(), Haste::SomeoneWaits)
+        .compile(&source, binary.clone(), Demand::default(), LoadPriority::SomeoneWaits)
         .await
         .with_context(|| source.to_string())?;
     match oci::push(&reference, &binary, &code).await {

@@ -10,7 +10,7 @@ use jiff::civil::DateTime;
 use super::target::RunArgs;
 use super::{CUT_OFF, FAILURE, status_of_refusal};
 use crate::admin::{ReloadChannel, ReloadRequest};
-use crate::app::reload::{Plan, Purpose};
+use crate::app::reload::{ConfigSource, Purpose};
 use crate::app::{Exit, service};
 use crate::config::{self, Config, HostSettings, LogFormat, LoopConfig, OnGiveUp};
 use crate::event::EventKind;
@@ -34,14 +34,14 @@ pub async fn execute(Args { target, once, time }: Args) -> anyhow::Result<u8> {
     let reader = target.clone();
     let read = move || if once { for_one_run(reader.read()?, time.as_deref()) } else { reader.read() };
     let purpose = if once { Purpose::OneRun } else { Purpose::Serve };
-    serve(Plan { file: target.file(), read: Arc::new(read), purpose }, &target, ReloadRequest::channel()).await
+    serve(ConfigSource { file: target.file(), read: Arc::new(read), purpose }, &target, ReloadRequest::channel()).await
 }
 
-pub(super) async fn serve(plan: Plan, target: &RunArgs, reloads: ReloadChannel) -> anyhow::Result<u8> {
+pub(super) async fn serve(config_source: ConfigSource, target: &RunArgs, reloads: ReloadChannel) -> anyhow::Result<u8> {
     let mut lanes = tokio::runtime::Builder::new_multi_thread();
     // Each loop has a cap of its own. One for all would let a loop's stuck calls hold up the others'.
     let lanes = lanes.thread_name("lanes").max_blocking_threads(u32::MAX as usize).enable_all().build()?;
-    let outcome = service::run(plan, lanes.handle().clone(), reloads).await;
+    let outcome = service::run(config_source, lanes.handle().clone(), reloads).await;
     lanes.shutdown_background();
     match outcome {
         Ok(Exit::Success) => Ok(0),

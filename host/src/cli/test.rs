@@ -111,7 +111,7 @@ async fn judge(player: &mut Player, file: &Arc<ScenarioFile>, kills: bool) -> an
             verdict.summary += "; not killed, since it stops the loop";
             return Ok(verdict);
         };
-        let which = if played.account.points > MAX_POINTS { "the first " } else { "" };
+        let which = if played.call_log.points > MAX_POINTS { "the first " } else { "" };
         write!(verdict.summary, "; killed at {which}{}", count(points_tried, "point"))?;
         for (point, found) in findings {
             writeln!(verdict.details, "killed {}:", Escaped(&point))?;

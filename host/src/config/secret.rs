@@ -18,9 +18,9 @@ use crate::clock::Moment;
 
 /// A value of this age is read again in the background.
 const RECHECK: Duration = Duration::from_millis(250);
-/// One of this age is worth waiting for, but only until its reading has taken `PATIENCE`.
+/// One of this age is worth waiting for, but only until its reading has taken `WAIT_FOR_READING`.
 const STALE: Duration = Duration::from_millis(750);
-const PATIENCE: Duration = Duration::from_millis(250);
+const WAIT_FOR_READING: Duration = Duration::from_millis(250);
 /// A reading that takes this long earns a warning.
 const STALLED: Duration = Duration::from_secs(2);
 const MAX_BYTES: u64 = 1 << 20;
@@ -152,7 +152,7 @@ impl RotatingFile {
 
 impl Latest {
     fn worth_waiting_until(&self, now: Moment) -> Option<Moment> {
-        Some(self.reading_since? + PATIENCE).filter(|until| now < *until && now >= self.checked + STALE)
+        Some(self.reading_since? + WAIT_FOR_READING).filter(|until| now < *until && now >= self.checked + STALE)
     }
 
     fn take_in(&mut self, began: Moment, reading: io::Result<Arc<str>>) {
@@ -234,7 +234,7 @@ mod tests {
         tokio::time::sleep(STALE * 2).await;
         let start = Moment::now();
         assert_eq!([&*secret.current().await, &*secret.current().await], ["last"; 2]);
-        assert!((PATIENCE..PATIENCE * 2).contains(&Moment::now().since(start)));
+        assert!((WAIT_FOR_READING..WAIT_FOR_READING * 2).contains(&Moment::now().since(start)));
 
         tokio::time::sleep(STALLED).await;
         assert!(secret.take_warning().is_some_and(|warning| warning.ends_with("it does not answer")));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::load::Totals;
 use super::terms::Terms;
 use crate::policy::catch_up::RunBook;
-use crate::policy::throttle::{Change, Standing};
+use crate::policy::throttle::{Change, CurrentLimit};
 
 /// One host's copy of a loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -98,8 +98,8 @@ pub enum Obstacle {
 impl Reply {
     pub fn step(&self) -> Option<LimitStep> {
         let EndedWindow { number, terms, load } = self.ended?;
-        let standing = Standing { limit: self.limit, maximum: self.maximum, lanes: terms.lanes };
-        Some(LimitStep { window: number, change: terms.budgets.step(standing, load.into())? })
+        let current = CurrentLimit { limit: self.limit, maximum: self.maximum, lanes: terms.lanes };
+        Some(LimitStep { window: number, change: terms.budgets.step(current, load.into())? })
     }
 }
 

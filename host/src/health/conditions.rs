@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 
 use super::Severity;
 use crate::fleet::Hold;
-use crate::observe::{Remark, Remarked};
+use crate::observe::{Notice, Notices};
 use crate::supervisor::{LoopState, Status};
 
 /// A loop that flaps is also failing once this many have failed in a row.
@@ -92,17 +92,17 @@ impl Serialize for ConditionKind {
 }
 
 impl LoopHealth {
-    pub fn new(now: Timestamp, status: Status, remarked: &Remarked) -> Self {
+    pub fn new(now: Timestamp, status: Status, notices: &Notices) -> Self {
         let found = [
             gave_up(&status),
             stalled(&status),
             failing(&status),
             flapping(&status),
-            rolled_back(&status, remarked),
-            remarked.rejection.as_ref().map(|remark| of_remark(ConditionKind::ReloadRejected, remark)),
+            rolled_back(&status, notices),
+            notices.rejection.as_ref().map(|notice| of_notice(ConditionKind::ReloadRejected, notice)),
             missed_runs(now, &status),
             throttled(&status),
-            remarked.denials.last().map(|remark| of_remark(ConditionKind::Denied, remark)),
+            notices.denials.last().map(|notice| of_notice(ConditionKind::Denied, notice)),
             status.is_on_probation.then(|| {
                 condition(ConditionKind::Probation, None, "new code, which is rolled back if it fails".into())
             }),
@@ -130,8 +130,8 @@ fn condition(kind: ConditionKind, since: Option<Timestamp>, message: String) -> 
     Condition { kind, severity: kind.severity(), since, message }
 }
 
-fn of_remark(kind: ConditionKind, remark: &Remark) -> Condition {
-    condition(kind, Some(remark.at), remark.message.clone())
+fn of_notice(kind: ConditionKind, notice: &Notice) -> Condition {
+    condition(kind, Some(notice.at), notice.message.clone())
 }
 
 fn gave_up(status: &Status) -> Option<Condition> {
@@ -173,13 +173,13 @@ fn flapping(status: &Status) -> Option<Condition> {
 }
 
 /// After a restart, only the digest is known.
-fn rolled_back(status: &Status, remarked: &Remarked) -> Option<Condition> {
-    let digest = status.rolled_back.as_ref().filter(|_| remarked.is_source_barred)?;
-    let remark = remarked.versions.iter().rfind(|remark| remark.event == ConditionKind::RolledBack.as_str());
+fn rolled_back(status: &Status, notices: &Notices) -> Option<Condition> {
+    let digest = status.rolled_back.as_ref().filter(|_| notices.is_source_barred)?;
+    let notice = notices.versions.iter().rfind(|notice| notice.event == ConditionKind::RolledBack.as_str());
     let unexplained = || {
         condition(ConditionKind::RolledBack, None, format!("{digest} was rolled back, and the version before it runs"))
     };
-    Some(remark.map_or_else(unexplained, |remark| of_remark(ConditionKind::RolledBack, remark)))
+    Some(notice.map_or_else(unexplained, |notice| of_notice(ConditionKind::RolledBack, notice)))
 }
 
 fn missed_runs(now: Timestamp, status: &Status) -> Option<Condition> {

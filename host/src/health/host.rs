@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{ConditionKind, LoopHealth, Severity};
-use crate::observe::Remark;
+use crate::observe::Notice;
 use crate::supervisor::LoopState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Phase {
+pub enum HostPhase {
     Loading,
     Running,
     Draining,
@@ -23,14 +23,14 @@ pub struct HostFacts {
     /// The machine's name and the process's id, as the fleet knows it.
     pub name: &'static str,
     pub now: Timestamp,
-    pub phase: Phase,
+    pub phase: HostPhase,
     /// Why supervision does not work, if it does not.
     pub stuck: Option<&'static str>,
     /// `Redis` or `Postgres`, in a fleet.
     pub fleet: Option<&'static str>,
     pub fleet_reachable: bool,
     /// Why the file of loops is not what runs.
-    pub rejected_reload: Option<Remark>,
+    pub rejected_reload: Option<Notice>,
 }
 
 #[derive(Serialize)]
@@ -44,7 +44,7 @@ pub struct HostHealth {
     pub conditions: BTreeMap<ConditionKind, usize>,
 }
 
-impl Phase {
+impl HostPhase {
     pub const ALL: [Self; 3] = [Self::Loading, Self::Running, Self::Draining];
 
     pub fn as_str(self) -> &'static str {
@@ -71,8 +71,8 @@ impl HostHealth {
 
         let own = [
             facts.stuck.map(|why| (Severity::Critical, format!("stuck: {why}"))),
-            (facts.phase == Phase::Loading).then(|| (Severity::Warning, "loading plugins".into())),
-            (facts.phase == Phase::Draining).then(|| (Severity::Warning, "draining".into())),
+            (facts.phase == HostPhase::Loading).then(|| (Severity::Warning, "loading plugins".into())),
+            (facts.phase == HostPhase::Draining).then(|| (Severity::Warning, "draining".into())),
             facts
                 .fleet
                 .filter(|_| !facts.fleet_reachable)
@@ -85,7 +85,7 @@ impl HostHealth {
             .into_iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, word)| (Severity::Ok, format!("{count} {word}")));
-        let total = (facts.phase != Phase::Loading)
+        let total = (facts.phase != HostPhase::Loading)
             .then(|| (Severity::Ok, format!("{} loop{}", loops.len(), if loops.len() == 1 { "" } else { "s" })));
         let notes: Vec<_> = of_loops.chain(at_rest).collect();
         let all_well =

@@ -4,7 +4,7 @@ mod conditions;
 mod host;
 
 pub use self::conditions::{ConditionKind, LoopHealth};
-pub use self::host::{HostFacts, HostHealth, Phase};
+pub use self::host::{HostFacts, HostHealth, HostPhase};
 
 /// How much attention something needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]

@@ -44,7 +44,7 @@ pub trait JournalDatabase: Send + Sync {
     async fn run(&self, sql: String, params: Vec<String>) -> anyhow::Result<Vec<Vec<String>>>;
 
     /// Whether another process, which is not in this one's fleet, had the journal open when this one came.
-    fn has_strangers(&self) -> bool;
+    fn is_open_elsewhere(&self) -> bool;
 }
 
 pub fn check_format(found: u32) -> anyhow::Result<()> {

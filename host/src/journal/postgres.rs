@@ -14,7 +14,7 @@ use crate::postgres::{DURABLY, Error, Pool, Reply, Statement, create_tables};
 use crate::tls::Trust;
 
 const POOL_SIZE: u32 = 2;
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct PostgresJournal {
     pool: Arc<Pool>,
@@ -39,8 +39,7 @@ impl PostgresJournal {
     }
 
     async fn run_in_time(&self, statement: Statement) -> anyhow::Result<Reply> {
-        let reply =
-            tokio::time::timeout(PATIENCE, self.pool.run(&statement)).await.context("it did not answer in time");
+        let reply = tokio::time::timeout(TIMEOUT, self.pool.run(&statement)).await.context("it did not answer in time");
         // After a failover, the old connections may lead nowhere, or to a server that takes no writes.
         reply.and_then(|reply| Ok(reply?)).inspect_err(|_| self.pool.retire_all())
     }
@@ -85,7 +84,7 @@ impl JournalDatabase for PostgresJournal {
         Ok((0..reply.rows.len()).map(cells).collect())
     }
 
-    fn has_strangers(&self) -> bool {
+    fn is_open_elsewhere(&self) -> bool {
         false
     }
 }

@@ -17,7 +17,7 @@ pub struct SqliteJournal {
     /// It is a host that has it open, and not a command that only reads.
     is_host: bool,
     open: Arc<Mutex<Option<OpenFile>>>,
-    has_strangers: Arc<AtomicBool>,
+    is_open_elsewhere: Arc<AtomicBool>,
 }
 
 struct OpenFile {
@@ -32,7 +32,7 @@ impl SqliteJournal {
             path: std::path::absolute(&path).unwrap_or(path),
             is_host,
             open: Arc::default(),
-            has_strangers: Arc::default(),
+            is_open_elsewhere: Arc::default(),
         }
     }
 
@@ -44,12 +44,12 @@ impl SqliteJournal {
     ) -> anyhow::Result<T> {
         // Waiting here, and not on a thread, means that a stalled disk strands only one.
         let mut open = self.open.clone().lock_owned().await;
-        let (path, is_host, has_strangers) = (self.path.clone(), self.is_host, self.has_strangers.clone());
+        let (path, is_host, is_open_elsewhere) = (self.path.clone(), self.is_host, self.is_open_elsewhere.clone());
         let on_thread = move || {
             let mut file = match open.take() {
                 Some(file) => file,
                 None if !creates && !path.exists() => return Ok(T::default()),
-                None => OpenFile::new(&path, is_host.then_some(&has_strangers))?,
+                None => OpenFile::new(&path, is_host.then_some(&is_open_elsewhere))?,
             };
             let result = work(&mut file.connection)?;
             *open = Some(file);
@@ -60,15 +60,15 @@ impl SqliteJournal {
 }
 
 impl OpenFile {
-    fn new(path: &Path, has_strangers: Option<&AtomicBool>) -> anyhow::Result<Self> {
+    fn new(path: &Path, is_open_elsewhere: Option<&AtomicBool>) -> anyhow::Result<Self> {
         crate::sqlite::create_file(path)?;
         let (connection, found) = crate::sqlite::open(path, FORMAT_VERSION, TABLE)?;
         check_format(found)?;
-        let Some(has_strangers) = has_strangers else { return Ok(Self { connection, _presence: None }) };
+        let Some(is_open_elsewhere) = is_open_elsewhere else { return Ok(Self { connection, _presence: None }) };
         // One that can be read and not written would be out of date at the next start, and have runs repeated.
         connection.execute_batch("begin immediate; delete from wasm_iterate_journal where false; rollback")?;
         let presence = File::options().create(true).append(true).open(path.with_extension("lock"))?;
-        has_strangers.store(presence.try_lock().is_err(), Relaxed);
+        is_open_elsewhere.store(presence.try_lock().is_err(), Relaxed);
         let _another_is_just_testing = presence.try_lock_shared();
         Ok(Self { connection, _presence: Some(presence) })
     }
@@ -104,7 +104,7 @@ impl JournalDatabase for SqliteJournal {
         .await
     }
 
-    fn has_strangers(&self) -> bool {
-        self.has_strangers.load(Relaxed)
+    fn is_open_elsewhere(&self) -> bool {
+        self.is_open_elsewhere.load(Relaxed)
     }
 }

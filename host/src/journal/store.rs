@@ -12,7 +12,7 @@ use super::postgres::PostgresJournal;
 use super::sqlite::SqliteJournal;
 use crate::binary::Binary;
 use crate::config::HostSettings;
-use crate::lifecycle::Memory;
+use crate::lifecycle::SavedLoopState;
 use crate::policy::catch_up::RunBook;
 
 /// A loop has one row of each of these. Their bodies are JSON, but for the two that hold a digest.
@@ -80,13 +80,13 @@ impl Store {
     }
 
     /// What is remembered of one loop, or of all.
-    pub(super) async fn memories(&self, loop_name: Option<&str>) -> anyhow::Result<HashMap<String, Memory>> {
+    pub(super) async fn memories(&self, loop_name: Option<&str>) -> anyhow::Result<HashMap<String, SavedLoopState>> {
         let which = one_or_all(loop_name);
         let sql = format!(
             "select loop, kind, body from wasm_iterate_journal
              where namespace = $1 and kind in ('{HEALTH}', '{PAUSED}', '{PASSED}', '{ROLLED_BACK}') and {which}"
         );
-        let mut memories = HashMap::<_, Memory>::new();
+        let mut memories = HashMap::<_, SavedLoopState>::new();
         for row in self.0.run(sql, vec![loop_name.unwrap_or_default().to_owned()]).await? {
             let Ok([name, kind, body]) = <[String; 3]>::try_from(row) else { continue };
             let memory = memories.entry(name).or_default();
@@ -111,7 +111,7 @@ impl Store {
             let Ok([name, body]) = <[String; 2]>::try_from(row) else { continue };
             let book: RunBook = serde_json::from_str(&body)?;
             // A run that is open may be under way in that other process.
-            books.insert(name, RunBook { open: book.open.filter(|_| !self.0.has_strangers()), ..book });
+            books.insert(name, RunBook { open: book.open.filter(|_| !self.0.is_open_elsewhere()), ..book });
         }
         Ok(books)
     }

@@ -15,15 +15,15 @@ use crate::binary::Binary;
 use crate::clock::Moment;
 use crate::config::{HostSettings, LoopSettings};
 use crate::event::{Emitter, EventKind};
-use crate::lifecycle::{Memory, RecalledBook};
+use crate::lifecycle::{RecalledBook, SavedLoopState};
 use crate::policy::catch_up::RunBook;
 
 /// The least time between two writes that nobody waits for, and the most after writes have failed.
 const SPACING: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
 /// How long a start waits to read it, and how long it may delay an exit.
-const RECALL_PATIENCE: Duration = Duration::from_secs(3);
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+const RECALL_TIMEOUT: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 /// History that is kept in memory while the journal cannot be written.
 const MAX_WAITING_HISTORY: usize = 50_000;
 const ROWS_IN_A_WRITE: usize = 2000;
@@ -104,7 +104,7 @@ impl Journal {
     }
 
     /// What is remembered of one loop, or of all.
-    pub async fn recall(&self, loop_name: Option<&str>) -> HashMap<String, Memory> {
+    pub async fn recall(&self, loop_name: Option<&str>) -> HashMap<String, SavedLoopState> {
         self.read(self.store.memories(loop_name)).await.unwrap_or_default()
     }
 
@@ -178,7 +178,7 @@ impl Journal {
             return None;
         }
         let late = |_| Err(anyhow::anyhow!("it did not answer in time"));
-        let read = tokio::time::timeout(RECALL_PATIENCE, reading).await.unwrap_or_else(late);
+        let read = tokio::time::timeout(RECALL_TIMEOUT, reading).await.unwrap_or_else(late);
         read.inspect_err(|error| self.warn(&format!("{error:#}"))).ok()
     }
 
@@ -205,7 +205,7 @@ impl Journal {
         };
         let out_of_time = async {
             self.background.closing().await;
-            tokio::time::sleep(LAST_CHANCE).await;
+            tokio::time::sleep(EXIT_TIMEOUT).await;
         };
         tokio::select! {
             () = write => {}

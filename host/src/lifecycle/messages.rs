@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::notes::{Health, Memory, Note, RecalledBook, RunNote};
+use super::notes::{Health, Note, RecalledBook, RunNote, SavedLoopState};
 use super::permit::Permit;
 use crate::clock::Moment;
 use crate::config::OnGiveUp;
@@ -12,7 +12,7 @@ use crate::event::EventKind;
 use crate::fleet::{Answer, Throttle};
 use crate::outcome::{Failure, Outcome};
 use crate::policy::catch_up::RunBook;
-use crate::policy::flapping::Relapses;
+use crate::policy::flapping::FlapHistory;
 
 #[derive(Debug)]
 pub enum Input<V> {
@@ -27,7 +27,7 @@ pub enum Input<V> {
     /// The ledger may have something new for this host.
     LedgerNews,
     /// What earlier processes left in the journal. It is of no use once an iteration has ended.
-    Recalled(Memory),
+    Recalled(SavedLoopState),
     /// The answer to [`Action::RecallBook`].
     BookRecalled {
         request: u64,
@@ -152,7 +152,7 @@ pub struct View {
     /// The digest of the code that was last rolled back.
     pub barred: Option<String>,
     pub is_on_probation: bool,
-    pub relapses: Relapses,
+    pub flaps: FlapHistory,
 }
 
 #[derive(Clone, Debug)]

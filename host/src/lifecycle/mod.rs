@@ -14,6 +14,6 @@ mod versions;
 
 pub use machine::LoopMachine;
 pub use messages::{Action, Command, EndedIteration, Ending, Input, NextStart, RunTally, Signals, Stage, View};
-pub use notes::{Health, Memory, Note, PastFailure, RecalledBook, RunNote, RunProgress};
+pub use notes::{Health, Note, PastFailure, RecalledBook, RunNote, RunProgress, SavedLoopState};
 pub use permit::{IterationCounter, Permit};
 pub use versions::Version;

@@ -66,7 +66,7 @@ pub enum RunProgress {
 
 /// What the journal has on a loop when a process starts it.
 #[derive(Clone, Debug, Default)]
-pub struct Memory {
+pub struct SavedLoopState {
     pub health: Health,
     pub paused: bool,
     /// The digests of the code that last passed, and of the code that is barred.

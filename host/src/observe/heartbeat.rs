@@ -18,7 +18,7 @@ use crate::tls::Trust;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_WAITS: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(4)];
 /// The longest that a monitor which does not answer can delay the host's exit.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Heartbeat {
     this: Weak<Self>,
@@ -105,7 +105,7 @@ impl Heartbeat {
         };
         let out_of_time = async {
             self.background.closing().await;
-            tokio::time::sleep(LAST_CHANCE).await;
+            tokio::time::sleep(EXIT_TIMEOUT).await;
         };
         tokio::select! {
             () = send => {}

@@ -23,7 +23,7 @@ struct Probe {
 
 impl Liveness {
     /// How late a task or a kill must be before supervision counts as stuck.
-    const PATIENCE: Duration = Duration::from_secs(10);
+    const STUCK_AFTER: Duration = Duration::from_secs(10);
 
     /// `any_overdue` says whether some handler has outlived its deadline by a given margin.
     pub fn new(lanes: Handle, any_overdue: impl Fn(Duration) -> bool + Send + Sync + 'static) -> Arc<Self> {
@@ -37,12 +37,12 @@ impl Liveness {
             probe.sent = Some(now);
             let this = self.clone();
             self.lanes.spawn(async move {
-                let found_overdue = (this.any_overdue)(Self::PATIENCE);
+                let found_overdue = (this.any_overdue)(Self::STUCK_AFTER);
                 *this.probe.lock() = Probe { sent: None, found_overdue };
             });
         }
         match probe.sent {
-            Some(sent) if now.since(sent) > Self::PATIENCE => {
+            Some(sent) if now.since(sent) > Self::STUCK_AFTER => {
                 Err("the threads that run loops have not answered for 10s")
             }
             _ if probe.found_overdue => Err("a handler is still running 10s after its deadline"),
@@ -60,7 +60,7 @@ mod tests {
         for overdue in [false, true] {
             let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
             let liveness = Liveness::new(runtime.handle().clone(), move |_| overdue);
-            let later = Moment::ZERO + 2 * Liveness::PATIENCE;
+            let later = Moment::ZERO + 2 * Liveness::STUCK_AFTER;
             assert_eq!(liveness.check(Moment::ZERO), Ok(()));
             assert!(liveness.check(later).is_err());
             runtime.block_on(tokio::task::yield_now());

@@ -8,7 +8,7 @@ mod heartbeat;
 mod liveness;
 #[cfg(feature = "cli")]
 mod log;
-mod remarks;
+mod notices;
 #[cfg(feature = "cli")]
 pub mod systemd;
 mod tail;
@@ -16,7 +16,7 @@ mod trace;
 
 pub use self::format::Style;
 pub use self::heartbeat::Heartbeat;
-pub use self::remarks::{Remark, Remarked, Remarks};
+pub use self::notices::{Notice, NoticeLog, Notices};
 pub use self::tail::{Line, Tail};
 pub use self::trace::Tracing;
 #[cfg(feature = "cli")]

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::Played;
 use super::database::Rows;
 use crate::scenario::pattern::{self, ANY};
-use crate::scenario::{Cell, Data, Expect, ExpectedOutcome, Outcomes, Scenario, Span};
+use crate::scenario::{Cell, Data, Expect, ExpectedOutcome, Outcomes, Scenario, TimeLength};
 use crate::script::{Unanswered, abridged};
 use crate::text::{Escaped, Exact};
 
@@ -31,7 +31,8 @@ pub fn mismatches(Scenario { expect, fault, .. }: &Scenario, played: &Played) ->
     }
     let is_text = |wanted: &String, line: &String| pattern::matches(wanted.as_bytes(), line.as_bytes());
     let starts: Vec<_> = played.iterations.iter().map(|(start, _)| Exact(*start).to_string()).collect();
-    let wanted_starts = |starts: &Vec<Span>| starts.iter().map(|start| Exact(start.0).to_string()).collect::<Vec<_>>();
+    let wanted_starts =
+        |starts: &Vec<TimeLength>| starts.iter().map(|start| Exact(start.0).to_string()).collect::<Vec<_>>();
     let wanted_queries =
         |queries: &Vec<String>| queries.iter().map(|sql| pattern::on_one_line(sql)).collect::<Vec<_>>();
     // A statement that is expected without parameters may have any.
@@ -48,11 +49,11 @@ pub fn mismatches(Scenario { expect, fault, .. }: &Scenario, played: &Played) ->
         expect.starts.as_ref().and_then(|wanted| diff("starts", &wanted_starts(wanted), &starts, PartialEq::eq)),
         expect.gave_up.and_then(|wanted| diff("gave-up", &[wanted], &[played.has_given_up], PartialEq::eq)),
         expect.output.as_ref().and_then(|wanted| diff("output", wanted, &played.output, is_text)),
-        expect.requests.as_ref().and_then(|wanted| requests(wanted, &played.account.requests)),
+        expect.requests.as_ref().and_then(|wanted| requests(wanted, &played.call_log.requests)),
         expect
             .queries
             .as_ref()
-            .and_then(|wanted| diff("queries", &wanted_queries(wanted), &played.account.queries, is_query)),
+            .and_then(|wanted| diff("queries", &wanted_queries(wanted), &played.call_log.queries, is_query)),
     ];
     course.into_iter().flatten().chain(end_mismatches(expect, played, pattern::matches)).collect()
 }

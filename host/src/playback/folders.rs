@@ -17,12 +17,12 @@ const COMPARED_BYTES: u64 = 64 << 20;
 
 type Step<'a> = &'a dyn Fn(&Path, &FileEntry) -> io::Result<()>;
 
-pub struct Folders {
+pub struct ScenarioFolders {
     pub grants: Vec<DirGrant>,
     _temporary: Option<TempDir>,
 }
 
-impl Folders {
+impl ScenarioFolders {
     pub fn create(file: &ScenarioFile, start: Timestamp) -> anyhow::Result<Self> {
         let mut grants =
             if file.scenario.settings.contains_key("dir") { file.settings.dir.clone() } else { implied_grants(file) };

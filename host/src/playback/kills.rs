@@ -25,11 +25,11 @@ pub async fn kill_everywhere(
     if file.scenario.fault.iter().any(Fault::is_stop) {
         return Ok(None);
     }
-    let mut report = KillReport { points_tried: undisturbed.account.points.min(MAX_POINTS), findings: Vec::new() };
+    let mut report = KillReport { points_tried: undisturbed.call_log.points.min(MAX_POINTS), findings: Vec::new() };
     for point in 0..report.points_tried {
         let played = player.play(file, Mode::Kill { point, iterations: undisturbed.iterations.len() as u64 }).await?;
         let found = differences(&file.scenario.expect, undisturbed, &played);
-        if let Some(point) = played.account.killed.filter(|_| !found.is_empty()) {
+        if let Some(point) = played.call_log.killed.filter(|_| !found.is_empty()) {
             report.findings.push((point, found));
         }
     }
@@ -41,7 +41,7 @@ fn differences(expect: &Expect, undisturbed: &Played, played: &Played) -> Vec<Mi
     if let Some(cut_short) = compare::cut_short(played) {
         return vec![cut_short];
     }
-    let mut found = effects(&undisturbed.account.effects, &played.account.effects);
+    let mut found = effects(&undisturbed.call_log.effects, &played.call_log.effects);
     let cells = |rows: &super::Rows| rows.iter().map(|row| row.iter().cloned().map(Cell::new).collect()).collect();
     let rows = || undisturbed.rows.iter().map(|(table, rows)| (table.clone(), cells(rows))).collect();
     let unstated = Expect {

@@ -23,9 +23,9 @@ use crate::config::Source;
 use crate::event::Level;
 use crate::observe::Style;
 use crate::outcome::Outcome;
-use crate::plugin::{Code, Demand, Haste, Loader};
+use crate::plugin::{Code, Demand, LoadPriority, Loader};
 use crate::scenario::ScenarioFile;
-use crate::script::{Account, Alignment, Opening, Readings, Unanswered};
+use crate::script::{Alignment, CallLog, Opening, Readings, Unanswered};
 
 /// One plugin, compiled once for any number of scenarios.
 pub struct Player {
@@ -63,7 +63,7 @@ pub struct Played {
     pub output: Vec<String>,
     /// The last lines of the log.
     pub log: Vec<String>,
-    pub account: Account,
+    pub call_log: CallLog,
     pub unused_answers: usize,
     alignment: Alignment,
     pub state: BTreeMap<String, Vec<u8>>,
@@ -83,7 +83,7 @@ impl Mode {
 
 impl Player {
     pub async fn new(loader: Loader, source: Source) -> anyhow::Result<Self> {
-        let binary = loader.fetch(&source, Haste::SomeoneWaits).await.with_context(|| source.to_string())?;
+        let binary = loader.fetch(&source, LoadPriority::SomeoneWaits).await.with_context(|| source.to_string())?;
         Ok(Self { loader, source, binary, codes: Default::default() })
     }
 
@@ -137,7 +137,8 @@ impl Player {
                 // Each run makes new instances, which a pool makes cheap.
                 let mut demand = Demand { metered, ..Demand::default() };
                 demand.own.fresh = 1;
-                let code = self.loader.compile(&self.source, self.binary.clone(), demand, Haste::SomeoneWaits).await;
+                let code =
+                    self.loader.compile(&self.source, self.binary.clone(), demand, LoadPriority::SomeoneWaits).await;
                 none.insert(code.with_context(|| self.source.to_string())?)
             }
         };

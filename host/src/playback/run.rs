@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::runtime::{Builder, Handle};
 
-use super::folders::Folders;
+use super::folders::ScenarioFolders;
 use super::handler::{ScriptedPlugin, Tally};
 use super::transcript::Transcript;
 use super::{Mode, Played};
@@ -64,7 +64,7 @@ impl Run {
         // The monotonic clock's zero must not be taken from a clock that has jumped.
         Moment::now();
         let start = self.file.scenario.start.map_or(DEFAULT_START, |start| start.0);
-        let folders = Folders::create(&self.file, start)?;
+        let folders = ScenarioFolders::create(&self.file, start)?;
         let runtime = Builder::new_current_thread().enable_all().start_paused(true).build()?;
         let played = runtime.block_on(self.play(&folders, start));
         runtime.shutdown_background();
@@ -72,7 +72,7 @@ impl Run {
         Ok(Played { files: if is_compared { folders.contents()? } else { Default::default() }, ..played? })
     }
 
-    async fn play(&self, folders: &Folders, start: Timestamp) -> anyhow::Result<Played> {
+    async fn play(&self, folders: &ScenarioFolders, start: Timestamp) -> anyhow::Result<Played> {
         let (scenario, start) = (&self.file.scenario, Now { moment: Moment::now(), wall: start });
         let transcript = Transcript::new(self.mode, WallClock::Virtual(start), scenario.clone());
         let settings = self.settings(folders);
@@ -133,7 +133,7 @@ impl Run {
             log,
             unused_answers: script.unused_answers(),
             alignment: script.alignment(),
-            account: script.take_account(),
+            call_log: script.take_call_log(),
             state: script.state(),
             files: Default::default(),
             rows: Default::default(),
@@ -142,7 +142,7 @@ impl Run {
         })
     }
 
-    fn settings(&self, folders: &Folders) -> LoopSettings {
+    fn settings(&self, folders: &ScenarioFolders) -> LoopSettings {
         let (scenario, mut settings) = (&self.file.scenario, self.file.settings.clone());
         settings.dir = folders.grants.clone();
         if !scenario.settings.contains_key("allow-tcp") {

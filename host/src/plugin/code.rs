@@ -12,7 +12,7 @@ use crate::binary::Binary;
 use crate::config::{LoopSettings, Size, Source};
 
 /// Beyond this many instances, the mapping that a pool saves for each begins to matter.
-const CROWD: u32 = 1000;
+const MANY_INSTANCES: u32 = 1000;
 
 pub struct Code {
     pub digest: String,
@@ -44,11 +44,11 @@ impl Code {
         fresh_turns: FreshTurns,
     ) -> Self {
         let (kind, needs) = (on_demand.kind(), on_demand.needs());
-        let wants_pool = kind != Kind::Handler || demand.own.fresh > 0 || demand.host.live() > CROWD;
+        let wants_pool = kind != Kind::Handler || demand.own.fresh > 0 || demand.host.live() > MANY_INSTANCES;
         let pooled_engine = needs
             .as_ref()
             .filter(|_| wants_pool)
-            .and_then(|needs| demand.flavour().pooled_engine(demand.pool_size(), needs).ok());
+            .and_then(|needs| demand.options().pooled_engine(demand.pool_size(), needs).ok());
         Self {
             digest: file.digest.clone(),
             origin: match source {

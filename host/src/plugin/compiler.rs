@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::engine::Flavour;
+use super::engine::EngineOptions;
 use crate::binary::Binary;
 use crate::config::{HostSettings, Size};
 use crate::text::Exact;
@@ -36,7 +36,7 @@ pub struct CompileLimits {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct CompileJob {
-    pub flavour: Flavour,
+    pub options: EngineOptions,
     pub is_component: bool,
     /// Loops are running, and compiling must not take their processors.
     pub is_unhurried: bool,
@@ -113,7 +113,7 @@ pub fn serve(argument: &str) -> anyhow::Result<()> {
 }
 
 fn compile(bytes: &[u8], job: CompileJob) -> anyhow::Result<Vec<u8>> {
-    let engine = job.flavour.engine()?;
+    let engine = job.options.engine()?;
     // A pool of its own, so that the threads end with the compilation, and can run at low priority.
     let threads = rayon::ThreadPoolBuilder::new().start_handler(move |_| yield_to_loops(job.is_unhurried)).build()?;
     let compiled = threads.install(|| {

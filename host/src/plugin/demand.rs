@@ -1,6 +1,6 @@
 //! How many instances a plugin, and the whole host, may have at once.
 
-use super::engine::Flavour;
+use super::engine::EngineOptions;
 use crate::config::{Instance, LoopSettings};
 
 /// What the loops that share a plugin ask of it.
@@ -36,8 +36,8 @@ impl Demand {
         kept.saturating_add(self.host.fresh_at_once.map_or(fresh, share))
     }
 
-    pub(super) fn flavour(&self) -> Flavour {
-        Flavour { unoptimised: self.unoptimised, ..Flavour::new(self.metered, self.host.live()) }
+    pub(super) fn options(&self) -> EngineOptions {
+        EngineOptions { unoptimised: self.unoptimised, ..EngineOptions::new(self.metered, self.host.live()) }
     }
 }
 

@@ -10,13 +10,13 @@ use crate::capability::{LimitExceeded, MAX_HANDLES, MAX_HOST_CALL_BYTES};
 use crate::config::{LoopSettings, Size};
 use crate::outcome::{Failure, Next, Outcome, Reason};
 
-/// The outcome of a call that ended in `error`, after printing `last_words` to standard error.
-pub fn outcome(error: &wasmtime::Error, last_words: &[String], settings: &LoopSettings) -> Outcome {
+/// The outcome of a call that ended in `error`, after printing `stderr_tail` to standard error.
+pub fn outcome(error: &wasmtime::Error, stderr_tail: &[String], settings: &LoopSettings) -> Outcome {
     let cause = error.root_cause().to_string();
     let (reason, message) = match (error.downcast_ref::<I32Exit>(), error.downcast_ref::<Trap>()) {
         (Some(I32Exit(0)), _) => return Ok(Next::Wait),
         (Some(I32Exit(status)), _) => {
-            return Err(Failure::retry(format!("exited with status {status}{}", last_line(last_words))));
+            return Err(Failure::retry(format!("exited with status {status}{}", last_line(stderr_tail))));
         }
         (_, Some(Trap::OutOfFuel)) => {
             (Reason::Fuel, format!("stopped after using up its fuel ({} instructions)", settings.fuel))
@@ -48,20 +48,20 @@ pub fn outcome(error: &wasmtime::Error, last_words: &[String], settings: &LoopSe
                 Size(MAX_HOST_CALL_BYTES as u64)
             ),
         ),
-        _ => (Reason::Trap, panic_text(last_words).unwrap_or_else(|| format!("{cause}{}", last_line(last_words)))),
+        _ => (Reason::Trap, panic_text(stderr_tail).unwrap_or_else(|| format!("{cause}{}", last_line(stderr_tail)))),
     };
     Err(Failure { backtrace: error.downcast_ref().and_then(frames), ..Failure::new(reason, message) })
 }
 
 /// What Rust printed for a panic: where, then the message.
-fn panic_text(last_words: &[String]) -> Option<String> {
-    let start = last_words.iter().rposition(|line| line.contains("panicked at "))?;
+fn panic_text(stderr_tail: &[String]) -> Option<String> {
+    let start = stderr_tail.iter().rposition(|line| line.contains("panicked at "))?;
     let lines: Vec<_> =
-        last_words[start..].iter().map(String::as_str).filter(|line| !line.starts_with("note: run with")).collect();
+        stderr_tail[start..].iter().map(String::as_str).filter(|line| !line.starts_with("note: run with")).collect();
     let text = lines.join(" ");
     Some(text[text.find("panicked at ")?..].to_owned())
 }
 
-fn last_line(last_words: &[String]) -> String {
-    last_words.last().map(|line| format!(", after printing: {line}")).unwrap_or_default()
+fn last_line(stderr_tail: &[String]) -> String {
+    stderr_tail.last().map(|line| format!(", after printing: {line}")).unwrap_or_default()
 }

@@ -16,7 +16,7 @@ const ADDRESS_SPACE: u64 = 1 << 46;
 
 /// What makes compiled code differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct Flavour {
+pub struct EngineOptions {
     pub metered: bool,
     /// Made by Winch, in one quick pass.
     pub unoptimised: bool,
@@ -25,7 +25,7 @@ pub struct Flavour {
     pub compact: bool,
 }
 
-impl Flavour {
+impl EngineOptions {
     pub fn new(metered: bool, instances: u32) -> Self {
         let available = getrlimit(Resource::As).current.map_or(ADDRESS_SPACE, |limit| (limit / 2).min(ADDRESS_SPACE));
         Self { metered, unoptimised: false, compact: u64::from(instances.max(1)) * FULL_RESERVATION > available }

@@ -20,7 +20,7 @@ use crate::outcome::{Failure, Next, Outcome};
 use crate::supervisor::IterationClock;
 
 /// A guest that yields this close to a deadline may never be resumed, so its backtrace is taken first.
-const LAST_MOMENTS: Duration = Duration::from_millis(250);
+const BACKTRACE_WINDOW: Duration = Duration::from_millis(250);
 
 pub type CallContext = wit::Context;
 type Returned = Result<wit::Next, wit::Failure>;
@@ -59,7 +59,7 @@ impl LiveInstance {
                 tick_at_deadline.replace(ticker::extra_tick_after(left));
             }
             // A script's time may jump to a deadline at any tick.
-            if script.is_some() || left < LAST_MOMENTS {
+            if script.is_some() || left < BACKTRACE_WINDOW {
                 *shared.place.lock() = Some(WasmBacktrace::capture(&store));
             }
             shared.has_yielded.store(true, Relaxed);

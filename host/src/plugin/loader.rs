@@ -39,7 +39,7 @@ pub struct Loader {
 
 /// How a load should behave toward the rest of the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Haste {
+pub enum LoadPriority {
     /// It shows its progress, if there is a terminal.
     SomeoneWaits,
     Normal,
@@ -72,24 +72,26 @@ impl Loader {
     }
 
     /// Gets a plugin's bytes, and checks their signature.
-    pub async fn fetch(&self, source: &Source, haste: Haste) -> anyhow::Result<Arc<Binary>> {
+    pub async fn fetch(&self, source: &Source, priority: LoadPriority) -> anyhow::Result<Arc<Binary>> {
         let binary = match source.clone() {
             Source::File(path) => spawn_blocking(move || Binary::read(&path)).await??,
-            Source::Registry(reference) => oci::pull(&reference, &self.cache, haste == Haste::SomeoneWaits).await?,
+            Source::Registry(reference) => {
+                oci::pull(&reference, &self.cache, priority == LoadPriority::SomeoneWaits).await?
+            }
         };
         self.verify(binary).await
     }
 
     /// Like [`Self::fetch`], but while a registry is away, a tag means what it last did.
-    pub async fn fetch_or_recall(&self, source: &Source, haste: Haste) -> anyhow::Result<Arc<Binary>> {
-        let (reference, away) = match (source, self.fetch(source, haste).await) {
+    pub async fn fetch_or_recall(&self, source: &Source, priority: LoadPriority) -> anyhow::Result<Arc<Binary>> {
+        let (reference, away) = match (source, self.fetch(source, priority).await) {
             (Source::Registry(reference), Err(error)) if error.is::<Unreachable>() && reference.digest().is_none() => {
                 (reference, error)
             }
             (_, outcome) => return outcome,
         };
         let Some(last) = oci::last_pulled(reference, &self.cache).await else { return Err(away) };
-        let binary = self.fetch(&Source::Registry(last), haste).await?;
+        let binary = self.fetch(&Source::Registry(last), priority).await?;
         self.events.emit(EventKind::warning(format!("{source} starts as it was last pulled, because {away}")));
         Ok(binary)
     }
@@ -112,18 +114,19 @@ impl Loader {
         source: &Source,
         binary: Arc<Binary>,
         demand: Demand,
-        haste: Haste,
+        priority: LoadPriority,
     ) -> anyhow::Result<Arc<Code>> {
         let demand = Demand { unoptimised: self.compiles_quickly, ..demand };
-        let (engine, is_component) = (demand.flavour().engine()?, binary.is_component()?);
+        let (engine, is_component) = (demand.options().engine()?, binary.is_component()?);
         let mut key = Key(binary.digest.clone().into_bytes());
         engine.precompile_compatibility_hash().hash(&mut key);
         let cache = self.cache.clone();
         let (cached, key) = spawn_blocking(move || (cache.open_code(&key.0), key)).await?;
-        let job = CompileJob { flavour: demand.flavour(), is_component, is_unhurried: haste == Haste::Unhurried };
+        let job =
+            CompileJob { options: demand.options(), is_component, is_unhurried: priority == LoadPriority::Unhurried };
         let artifact = match cached {
             Some(file) => Artifact::Cached(file),
-            None => Artifact::New(self.compile_in_view(source, binary.clone(), job, haste).await?),
+            None => Artifact::New(self.compile_in_view(source, binary.clone(), job, priority).await?),
         };
 
         let (this, source) = (self.clone(), source.clone());
@@ -149,10 +152,11 @@ impl Loader {
         source: &Source,
         binary: Arc<Binary>,
         job: CompileJob,
-        haste: Haste,
+        priority: LoadPriority,
     ) -> anyhow::Result<Vec<u8>> {
         let message = format!("compiling {source}");
-        let spinner = if haste == Haste::SomeoneWaits { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+        let spinner =
+            if priority == LoadPriority::SomeoneWaits { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
         let spinner = spinner.with_finish(ProgressFinish::AndClear);
         if spinner.is_hidden() {
             let level = if binary.bytes.len() > SLOW_TO_COMPILE { Level::Info } else { Level::Debug };

@@ -21,5 +21,5 @@ pub use self::demand::{Demand, HostLanes};
 pub use code::Code;
 pub use handler::{KeptInstance, Plugin};
 pub use instance::CallContext;
-pub use loader::{Haste, Loader};
+pub use loader::{LoadPriority, Loader};
 pub use program::Kind;

@@ -12,9 +12,9 @@ const SPAN: Duration = Duration::from_mins(5);
 
 /// The latest failures that followed a success, oldest first.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Relapses([Option<(u64, Moment)>; RELAPSES]);
+pub struct FlapHistory([Option<(u64, Moment)>; RELAPSES]);
 
-impl Relapses {
+impl FlapHistory {
     pub fn add(&mut self, iteration: u64, now: Moment) {
         self.0.rotate_left(1);
         self.0[RELAPSES - 1] = Some((iteration, now));
@@ -35,11 +35,11 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn failing_every_other_time_is_flapping_at_any_pace_until_it_stops(pace in 0..200_000u64, relapses in 1..9u64) {
-            let (mut record, at) = (Relapses::default(), |iteration: u64| Moment::ZERO + Duration::from_secs(pace * iteration));
-            (1..=relapses).for_each(|relapse| record.add(2 * relapse, at(2 * relapse)));
-            let last = 2 * relapses + 1;
-            prop_assert_eq!(record.is_flapping(last, at(last)), relapses >= 3);
+        fn failing_every_other_time_is_flapping_at_any_pace_until_it_stops(pace in 0..200_000u64, flaps in 1..9u64) {
+            let (mut record, at) = (FlapHistory::default(), |iteration: u64| Moment::ZERO + Duration::from_secs(pace * iteration));
+            (1..=flaps).for_each(|relapse| record.add(2 * relapse, at(2 * relapse)));
+            let last = 2 * flaps + 1;
+            prop_assert_eq!(record.is_flapping(last, at(last)), flaps >= 3);
             prop_assert!(!record.is_flapping(last + ITERATIONS, at(last) + SPAN));
         }
     }

@@ -26,7 +26,7 @@ pub enum Step {
 
 /// The circumstances of a failure.
 #[derive(Clone, Copy, Debug)]
-pub struct Setback {
+pub struct FailureContext {
     pub reason: Reason,
     /// The least wait that the handler asked for.
     pub retry_after: Duration,
@@ -62,16 +62,16 @@ impl Pacing {
         }
     }
 
-    pub fn failed(&mut self, rules: &Rules, setback: Setback) -> Step {
+    pub fn failed(&mut self, rules: &Rules, context: FailureContext) -> Step {
         self.failures = self.failures.saturating_add(1);
-        if setback.reason.is_handlers_fault() {
+        if context.reason.is_handlers_fault() {
             self.faults = self.faults.saturating_add(1);
             let at_limit = rules.max_failures > 0 && self.faults - self.spent_faults >= rules.max_failures;
-            if (at_limit || setback.reason == Reason::Fatal) && !setback.draining {
+            if (at_limit || context.reason == Reason::Fatal) && !context.draining {
                 return Step::GiveUp;
             }
         }
-        Step::Continue(self.wait_after(rules, setback))
+        Step::Continue(self.wait_after(rules, context))
     }
 
     /// Allows `max-failures` anew, while the backoff goes on from where it is.
@@ -85,16 +85,16 @@ impl Pacing {
     }
 
     /// The wait after the failure that was counted last.
-    pub fn wait_after(&self, rules: &Rules, setback: Setback) -> Duration {
-        let wait = match setback.reason {
+    pub fn wait_after(&self, rules: &Rules, context: FailureContext) -> Duration {
+        let wait = match context.reason {
             // Lanes that collided must not come back in step, so all of this wait is random.
-            Reason::Conflict => doubled(CONFLICT_WAIT, self.failures).min(MAX_CONFLICT_WAIT).mul_f64(setback.jitter),
+            Reason::Conflict => doubled(CONFLICT_WAIT, self.failures).min(MAX_CONFLICT_WAIT).mul_f64(context.jitter),
             // The fleet holds the lane back until it has a slot again.
             Reason::LeaseLost | Reason::Shutdown => Duration::ZERO,
-            Reason::Unavailable => rules.backoff(self.failures, setback.jitter).max(MIN_OUTAGE_WAIT),
-            _ => rules.backoff(self.faults, setback.jitter),
+            Reason::Unavailable => rules.backoff(self.failures, context.jitter).max(MIN_OUTAGE_WAIT),
+            _ => rules.backoff(self.faults, context.jitter),
         };
-        wait.max(setback.retry_after)
+        wait.max(context.retry_after)
     }
 }
 
@@ -135,13 +135,13 @@ mod tests {
     const DEFAULTS: Rules =
         Rules { max_failures: 7, wait_time: SECOND, wait_time_after_fail: None, max_backoff: Duration::from_secs(60) };
 
-    fn setback(reason: Reason) -> Setback {
-        Setback { reason, retry_after: Duration::ZERO, draining: false, jitter: 0.0 }
+    fn failure(reason: Reason) -> FailureContext {
+        FailureContext { reason, retry_after: Duration::ZERO, draining: false, jitter: 0.0 }
     }
 
     fn waits(rules: Rules, count: usize) -> Vec<u128> {
         let mut pacing = Pacing::default();
-        let wait = |_| match pacing.failed(&Rules { max_failures: 0, ..rules }, setback(Reason::Error)) {
+        let wait = |_| match pacing.failed(&Rules { max_failures: 0, ..rules }, failure(Reason::Error)) {
             Step::Continue(wait) => wait.as_millis(),
             other => panic!("{other:?}"),
         };
@@ -183,7 +183,7 @@ mod tests {
                 let streak: Vec<_> = history[..=index].iter().rev().map_while(|(reason, _)| *reason).collect();
                 let faults = streak.iter().filter(|reason| reason.is_handlers_fault()).count() as u32;
                 let spent = reason.is_handlers_fault() && max_failures > 0 && faults >= max_failures;
-                let step = pacing.failed(&rules, Setback { draining, ..setback(reason) });
+                let step = pacing.failed(&rules, FailureContext { draining, ..failure(reason) });
                 prop_assert_eq!(step == Step::GiveUp, !draining && (spent || reason == Reason::Fatal));
                 prop_assert_eq!(pacing.failures() as usize, streak.len());
             }
@@ -199,7 +199,7 @@ mod tests {
             let least = rules.first_wait_after_failure().max(retry_after);
             let most = max_backoff.saturating_add(max_backoff / 10).max(least);
             for _ in 0..failures {
-                let step = pacing.failed(&rules, Setback { retry_after, jitter, ..setback(Reason::Trap) });
+                let step = pacing.failed(&rules, FailureContext { retry_after, jitter, ..failure(Reason::Trap) });
                 prop_assert!(matches!(step, Step::Continue(wait) if (least..=most).contains(&wait)), "{step:?}");
             }
         }
@@ -208,7 +208,7 @@ mod tests {
         fn conflicts_are_retried_quickly(jitter in 0.0..1.0f64) {
             let mut pacing = Pacing::default();
             for _ in 0..100 {
-                let step = pacing.failed(&DEFAULTS, Setback { jitter, ..setback(Reason::Conflict) });
+                let step = pacing.failed(&DEFAULTS, FailureContext { jitter, ..failure(Reason::Conflict) });
                 prop_assert!(matches!(step, Step::Continue(wait) if wait <= MAX_CONFLICT_WAIT));
             }
         }

@@ -21,7 +21,7 @@ pub struct Usage {
 
 /// Where a loop's limit stands.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct CurrentLimit {
     pub limit: u32,
     pub maximum: u32,
     /// Lanes configured on live hosts.
@@ -61,23 +61,23 @@ impl Budgets {
     }
 
     /// The one step at the end of a window, if the limit changes.
-    pub fn step(&self, standing: Standing, usage: Usage) -> Option<Change> {
+    pub fn step(&self, current: CurrentLimit, usage: Usage) -> Option<Change> {
         let over_time = self.db_time.is_some_and(|budget| usage.db_time > budget);
         let over_connections = match self.connections {
             None => Some(false),
             Some(budget) => usage.connections.map(|mean| mean > f64::from(budget)),
         };
         // Cutting a limit that is above the lanes would take windows to have any effect.
-        let biting = u64::from(standing.limit.min(standing.lanes).max(1));
-        let limit = u64::from(standing.limit);
+        let biting = u64::from(current.limit.min(current.lanes).max(1));
+        let limit = u64::from(current.limit);
         let (strategy, to) = match (over_time, over_connections) {
             (true, Some(true)) => (Strategy::Hard, biting.div_ceil(2)),
             (true, _) => (Strategy::Soft, (biting * 4).div_ceil(5).min(biting - 1)),
             (false, Some(false)) => (Strategy::Recover, (limit * 11 / 10).max(limit + 1)),
             (false, _) => return None,
         };
-        let to = to.min(standing.maximum.into()).max(1) as u32;
-        (to != standing.limit).then_some(Change { strategy, from: standing.limit, to })
+        let to = to.min(current.maximum.into()).max(1) as u32;
+        (to != current.limit).then_some(Change { strategy, from: current.limit, to })
     }
 
     /// At limit 1 there is nothing left to cut, so a loop that has spent its time must sit out the window.
@@ -110,7 +110,7 @@ mod tests {
 
     fn after(limit: u32, seconds: u64, connections: Option<f64>) -> u32 {
         let usage = Usage { db_time: Duration::from_secs(seconds), connections };
-        BUDGETS.step(Standing { limit, maximum: 1000, lanes: 1000 }, usage).map_or(limit, |change| change.to)
+        BUDGETS.step(CurrentLimit { limit, maximum: 1000, lanes: 1000 }, usage).map_or(limit, |change| change.to)
     }
 
     #[test]
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn a_cut_starts_from_the_lanes_where_they_are_fewer() {
         let usage = Usage { db_time: Duration::MAX, connections: None };
-        let change = BUDGETS.step(Standing { limit: 2160, maximum: 2160, lanes: 10 }, usage);
+        let change = BUDGETS.step(CurrentLimit { limit: 2160, maximum: 2160, lanes: 10 }, usage);
         assert_eq!(change, Some(Change { strategy: Strategy::Soft, from: 2160, to: 8 }));
     }
 
@@ -141,20 +141,20 @@ mod tests {
             a in 1..u32::MAX, b in 1..50u32, lanes in 1..100u32,
             seconds in 0..20u64, connections in prop::option::of(0.0..10.0f64),
         ) {
-            let standing = Standing { limit: a.min(b), maximum: a.max(b), lanes };
-            if let Some(change) = BUDGETS.step(standing, Usage { db_time: Duration::from_secs(seconds), connections }) {
-                prop_assert!((1..=standing.maximum).contains(&change.to));
+            let current = CurrentLimit { limit: a.min(b), maximum: a.max(b), lanes };
+            if let Some(change) = BUDGETS.step(current, Usage { db_time: Duration::from_secs(seconds), connections }) {
+                prop_assert!((1..=current.maximum).contains(&change.to));
                 prop_assert_eq!(change.to < change.from, seconds > 10);
             }
         }
 
         #[test]
         fn a_quiet_loop_returns_to_its_maximum(maximum in 1..20_000u32) {
-            let mut standing = Standing { limit: 1, maximum, lanes: 1 };
-            while let Some(change) = Budgets::default().step(standing, Usage::default()) {
-                standing.limit = change.to;
+            let mut current = CurrentLimit { limit: 1, maximum, lanes: 1 };
+            while let Some(change) = Budgets::default().step(current, Usage::default()) {
+                current.limit = change.to;
             }
-            prop_assert_eq!(standing.limit, maximum);
+            prop_assert_eq!(current.limit, maximum);
         }
     }
 }

@@ -25,7 +25,7 @@ mod types;
 pub use allowance::{Allowance, HeldBytes};
 pub use connection::Connection;
 pub use error::{Error, ServerError};
-pub use listener::{Deafness, Listener};
+pub use listener::{ListenError, Listener};
 pub use literals::{without_literals, without_strings};
 pub use pool::{Pool, Pooled};
 pub use request::Pipeline;

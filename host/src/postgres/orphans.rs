@@ -14,7 +14,7 @@ static ORPHANS: Mutex<BTreeMap<(Address, String), Orphans>> = Mutex::new(BTreeMa
 #[derive(Default)]
 struct Orphans {
     names: VecDeque<String>,
-    is_pursued: bool,
+    is_being_cleaned: bool,
 }
 
 /// It becomes an orphan when it is dropped.
@@ -25,7 +25,7 @@ pub struct Session {
 }
 
 /// Leave to keep connecting to a server until its orphans have been ended. One task has it at a time.
-pub struct Pursuit((Address, String));
+pub struct CleanupGuard((Address, String));
 
 impl Session {
     pub fn new(server: &Server, name: String) -> Self {
@@ -47,16 +47,17 @@ impl Drop for Session {
     }
 }
 
-impl Pursuit {
+impl CleanupGuard {
     pub fn begin(server: &Server) -> Option<Self> {
-        let was_pursued = std::mem::replace(&mut ORPHANS.lock().entry(owner(server)).or_default().is_pursued, true);
-        (!was_pursued).then(|| Self(owner(server)))
+        let was_being_cleaned =
+            std::mem::replace(&mut ORPHANS.lock().entry(owner(server)).or_default().is_being_cleaned, true);
+        (!was_being_cleaned).then(|| Self(owner(server)))
     }
 }
 
-impl Drop for Pursuit {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
-        ORPHANS.lock().entry(self.0.clone()).or_default().is_pursued = false;
+        ORPHANS.lock().entry(self.0.clone()).or_default().is_being_cleaned = false;
     }
 }
 

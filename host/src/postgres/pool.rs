@@ -19,7 +19,7 @@ use crate::tls::Trust;
 /// Shorter than the idle limits of common load balancers, which drop connections without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 /// A server that takes longer than this to let a connection in is taken to be away.
-const SILENCE: Duration = Duration::from_millis(250);
+const AWAY_AFTER: Duration = Duration::from_millis(250);
 const ABANDONED_LOGIN: Duration = Duration::from_secs(1);
 /// Connections beyond a pool's size, for what must not wait behind the rest.
 const RESERVE: usize = 2;
@@ -111,7 +111,7 @@ impl Pool {
 
     /// The outage that those who are waiting for a connection have met, if any.
     pub fn silence(&self, now: Moment) -> Option<String> {
-        let waited = Some(now.since((*self.unanswered_since.lock())?)).filter(|waited| *waited >= SILENCE)?;
+        let waited = Some(now.since((*self.unanswered_since.lock())?)).filter(|waited| *waited >= AWAY_AFTER)?;
         Some(format!("Postgres has not answered a connection for {}", Rounded(waited)))
     }
 
@@ -159,7 +159,7 @@ impl Pooled {
         }
         if self.connection.is_busy() || self.connection.in_transaction() {
             let abandoned = Box::pin(self.connection.abandon()).await;
-            tokio::spawn(session::see_ended(self.connection));
+            tokio::spawn(session::terminate_abandoned(self.connection));
             return abandoned;
         }
         *self.pool.unanswered_since.lock() = None;

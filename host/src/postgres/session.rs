@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 
 use super::connect::Server;
-use super::orphans::{self, Pursuit, Session};
+use super::orphans::{self, CleanupGuard, Session};
 use super::outage::{self, ReachedDatabase, WrongRole};
 use super::target::{Role, Target};
 use super::{Connection, Error, Statement};
@@ -73,9 +73,9 @@ pub async fn open(target: &Arc<Target>, purpose: &Purpose, threads: &ThreadShare
 }
 
 /// Makes sure that the server ends an abandoned session, even if the way to it has gone silent.
-pub async fn see_ended(connection: Connection) {
+pub async fn terminate_abandoned(connection: Connection) {
     let Some(server) = connection.hang_up().await else { return };
-    let Some(_only_this_task) = Pursuit::begin(&server) else { return };
+    let Some(_only_this_task) = CleanupGuard::begin(&server) else { return };
     for seconds in [0, 1, 2, 4, 8, 15, 30, 60, 60, 60] {
         tokio::time::sleep(Duration::from_secs(seconds)).await;
         if orphans::of(&server).is_empty() {

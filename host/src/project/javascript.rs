@@ -6,22 +6,22 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::Value;
 
-use super::tool::{Receipt, Tool, announce};
+use super::tool::{InstallStamp, Tool, announce};
 
 pub async fn build(folder: &Path) -> anyhow::Result<PathBuf> {
     let plugin = plugin_name(folder)?;
-    let receipt = || {
+    let stamp = || {
         let read = |name| fs::read(folder.join(name)).unwrap_or_default();
         let inputs = ["package.json", "package-lock.json", "sdk/package.json"].map(read);
-        Receipt::new(&folder.join("node_modules"), &inputs.each_ref().map(Vec::as_slice))
+        InstallStamp::new(&folder.join("node_modules"), &inputs.each_ref().map(Vec::as_slice))
     };
     let npm = |arguments: &[&str]| Tool::new(folder, "npm", arguments);
-    if !receipt().is_current() {
+    if !stamp().is_current() {
         announce("installing tools and packages into node_modules");
         let install = ["install", "--include=dev", "--no-audit", "--no-fund", "--loglevel=error"];
         npm(&install).run("npm could not install the project's packages").await?;
         // The lock file may have changed.
-        receipt().write()?;
+        stamp().write()?;
     }
     npm(&["run", "--silent", "--if-present", "check"]).run("the types do not check, so nothing was built").await?;
     npm(&["run", "--silent", "build"]).run("the plugin could not be built").await?;

@@ -3,17 +3,17 @@
 mod javascript;
 mod python;
 mod rust;
-mod saves;
 mod templates;
 mod tool;
+mod watcher;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-pub use self::saves::Saves;
 pub use self::templates::create;
 pub use self::tool::announce;
+pub use self::watcher::SourceWatcher;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Language {

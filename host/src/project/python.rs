@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, bail};
 
-use super::tool::{Receipt, Tool, announce, write};
+use super::tool::{InstallStamp, Tool, announce, write};
 
 const PACKAGES: &str = "build/packages";
 const DRAFT: &str = "build/plugin.wasm";
@@ -50,8 +50,8 @@ async fn install_tools(folder: &Path) -> anyhow::Result<()> {
     let pinned = fs::read_to_string(folder.join("sdk/tools.txt"));
     let pinned = pinned.as_deref().unwrap_or(include_str!("../../templates/sdk-python/tools.txt"));
     // An environment holds its own path, so one that was moved is installed again.
-    let receipt = Receipt::new(&folder.join(".venv"), &[pinned.as_bytes(), folder.as_os_str().as_encoded_bytes()]);
-    if receipt.is_current() {
+    let stamp = InstallStamp::new(&folder.join(".venv"), &[pinned.as_bytes(), folder.as_os_str().as_encoded_bytes()]);
+    if stamp.is_current() {
         return Ok(());
     }
     announce("installing tools into .venv");
@@ -66,15 +66,15 @@ async fn install_tools(folder: &Path) -> anyhow::Result<()> {
     for version in fs::read_dir(folder.join(".venv/lib"))? {
         write(&version?.path().join("site-packages/wasm-iterate.pth"), PATH_FILE)?;
     }
-    receipt.write()
+    stamp.write()
 }
 
 async fn install_packages(folder: &Path) -> anyhow::Result<()> {
     let lists = ["sdk/requirements.txt", "requirements.txt"];
     let lists: Vec<_> = lists.into_iter().filter(|name| folder.join(name).exists()).collect();
     let contents: Vec<_> = lists.iter().flat_map(|name| with_included(&folder.join(name), MAX_NESTING)).collect();
-    let receipt = Receipt::new(&folder.join(PACKAGES), &[&contents]);
-    if receipt.is_current() {
+    let stamp = InstallStamp::new(&folder.join(PACKAGES), &[&contents]);
+    if stamp.is_current() {
         return Ok(());
     }
     // pip would leave what is no longer asked for.
@@ -86,7 +86,7 @@ async fn install_packages(folder: &Path) -> anyhow::Result<()> {
         pip.0.args(lists.iter().flat_map(|name| ["-r", name]));
         pip.run("pip could not install the packages of requirements.txt").await?;
     }
-    receipt.write()
+    stamp.write()
 }
 
 /// A list of requirements, followed by those that it names with `-r` or `-c`.

@@ -45,14 +45,14 @@ pub fn announce(step: &str) {
 }
 
 /// Remembers what a folder was installed from. It lies in that folder, so that deleting that installs it again.
-pub struct Receipt {
+pub struct InstallStamp {
     path: PathBuf,
     digest: String,
 }
 
-impl Receipt {
+impl InstallStamp {
     pub fn new(installed: &Path, inputs: &[&[u8]]) -> Self {
-        Self { path: installed.join(".wasm-iterate-receipt"), digest: hex::encode(sha256(inputs)) }
+        Self { path: installed.join(".wasm-iterate-stamp"), digest: hex::encode(sha256(inputs)) }
     }
 
     pub fn is_current(&self) -> bool {

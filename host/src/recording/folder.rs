@@ -20,7 +20,7 @@ use crate::threads::ThreadShare;
 const MAX_FILES: u64 = 1000;
 const MAX_BYTES: u64 = 256 << 20;
 /// How long a failed iteration waits for its recording to be written.
-const PATIENCE: Duration = Duration::from_secs(2);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct RecordingFolder {
     pub path: PathBuf,
@@ -53,7 +53,7 @@ impl RecordingFolder {
         ensure!(self.stuck.load(Relaxed) == 0, STUCK);
         let (folder, threads) = (self.path.clone(), self.threads.clone());
         let mut writing = Box::pin(async move { threads.run(move || write(&folder, failed)).await });
-        if let Ok(written) = tokio::time::timeout(PATIENCE, &mut writing).await {
+        if let Ok(written) = tokio::time::timeout(WRITE_TIMEOUT, &mut writing).await {
             return written?.inspect(|_| self.is_in_trouble.store(false, Relaxed));
         }
         let stuck = self.stuck.clone();

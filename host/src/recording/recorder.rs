@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::clock::Moment;
 use crate::scenario::{
-    FileNeed, Hex, PollableKind, PollableName, PollableNames, Scenario, Span, Step, StepKind, Ungranted,
+    FileNeed, Hex, PollableKind, PollableName, PollableNames, Scenario, Step, StepKind, TimeLength, Ungranted,
 };
 
 /// The most that a recording holds of bodies, rows, files and the like.
@@ -172,8 +172,8 @@ impl<T> Note<T> {
         self.recorder.notes.lock().iteration == self.iteration
     }
 
-    pub fn waited(&self) -> Span {
-        Span::measured(Moment::now().since(self.asked))
+    pub fn waited(&self) -> TimeLength {
+        TimeLength::measured(Moment::now().since(self.asked))
     }
 }
 

@@ -15,7 +15,7 @@ use super::secrets::{grants, placeholders_for};
 use crate::clock::Moment;
 use crate::config::LoopSettings;
 use crate::outcome::{Failure, Reason};
-use crate::scenario::{FORMAT_VERSION, Fault, FaultKind, FirstContext, Recorded, Span, Time};
+use crate::scenario::{FORMAT_VERSION, Fault, FaultKind, FirstContext, Recorded, Time, TimeLength};
 
 const PREAMBLE: &str = "\
 # A failed iteration. `wasm-iterate replay THIS-FILE` runs it again.
@@ -52,7 +52,7 @@ impl FailedIteration {
         scenario.fault.extend(notes.stop_seen.map(|seen| Fault {
             kind: FaultKind::Stop,
             iteration: Some(NonZeroU64::MIN),
-            after: Some(Span::measured(seen.since(self.started))),
+            after: Some(TimeLength::measured(seen.since(self.started))),
             call: None,
             message: None,
         }));
@@ -65,7 +65,7 @@ impl FailedIteration {
             reason: failure.reason,
             message: failure.message,
             backtrace: failure.backtrace.map(Into::into),
-            took: Span::measured(self.took),
+            took: TimeLength::measured(self.took),
             earlier_iterations: self.earlier_iterations,
             outage: self.outage,
             cut: notes.is_cut,

@@ -8,7 +8,7 @@ use toml::{Table, Value};
 use url::Url;
 
 use super::is_default;
-use super::values::{Cell, Data, Span, type_named};
+use super::values::{Cell, Data, TimeLength, type_named};
 use crate::config::Endpoint;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct HttpAnswer {
     #[serde(skip_serializing_if = "is_default")]
     pub idempotent: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub after: Span,
+    pub after: TimeLength,
     pub status: Option<u16>,
     #[serde(skip_serializing_if = "is_default")]
     pub headers: Headers,
@@ -69,7 +69,7 @@ pub struct QueryAnswer {
     #[serde(skip_serializing_if = "is_default")]
     pub idempotent: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub after: Span,
+    pub after: TimeLength,
     #[serde(skip_serializing_if = "is_default")]
     pub columns: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -107,7 +107,7 @@ pub struct TcpAnswer {
     pub address: String,
     pub times: Option<NonZeroU64>,
     #[serde(skip_serializing_if = "is_default")]
-    pub after: Span,
+    pub after: TimeLength,
     /// It comes in the place of a connection.
     pub fault: Option<TcpFault>,
     #[serde(skip_serializing_if = "is_default")]
@@ -123,7 +123,7 @@ pub struct Talk {
     #[serde(skip_serializing_if = "is_default")]
     pub idempotent: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub after: Span,
+    pub after: TimeLength,
     #[serde(skip_serializing_if = "is_default")]
     pub receive: Data,
     pub fault: Option<TcpFault>,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::pattern;
-use super::values::{Cell, Data, Span};
+use super::values::{Cell, Data, TimeLength};
 use crate::outcome::{Next, Outcome, Reason};
 
 const SUCCESSES: [&str; 5] = ["success", "wait", "now", "after", "done"];
@@ -18,7 +18,7 @@ const SUCCESSES: [&str; 5] = ["success", "wait", "now", "after", "done"];
 pub struct Expect {
     pub outcomes: Option<Outcomes>,
     /// How long after the scenario's start each iteration starts.
-    pub starts: Option<Vec<Span>>,
+    pub starts: Option<Vec<TimeLength>>,
     pub gave_up: Option<bool>,
     pub output: Option<Vec<String>>,
     pub requests: Option<Vec<String>>,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 
 use super::is_default;
-use super::values::{Data, Span, Time};
+use super::values::{Data, Time, TimeLength};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<PathBuf, TextOrEntry>")]
@@ -27,7 +27,7 @@ pub struct FileEntry {
     pub size: Option<u64>,
     pub modified: Option<Time>,
     /// How long before the start it was modified.
-    pub age: Option<Span>,
+    pub age: Option<TimeLength>,
     pub text: Option<Data>,
 }
 

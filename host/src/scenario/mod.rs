@@ -21,7 +21,7 @@ pub use self::expect::{Expect, ExpectedOutcome, Outcomes};
 pub use self::files::{FileEntry, FileNeed, Files, guest_path};
 pub use self::read::ScenarioFile;
 pub use self::steps::{PollableKind, PollableName, PollableNames, Step, StepKind, Steps};
-pub use self::values::{Cell, Data, Hex, LATEST_SECOND, Span, Time, type_named};
+pub use self::values::{Cell, Data, Hex, LATEST_SECOND, Time, TimeLength, type_named};
 use crate::outcome::{Failure, Reason};
 
 /// A file in a later format is refused.
@@ -35,7 +35,7 @@ pub struct Scenario {
     pub start: Option<Time>,
     pub iterations: Option<NonZeroU64>,
     #[serde(rename = "for")]
-    pub span: Option<Span>,
+    pub span: Option<TimeLength>,
     pub seed: Option<u64>,
     pub recorded: Option<Recorded>,
     /// As written. [`ScenarioFile`] has what they come to.
@@ -52,7 +52,7 @@ pub struct Scenario {
     pub fault: Vec<Fault>,
     #[serde(skip_serializing)]
     pub expect: Expect,
-    pub exact: Exact,
+    pub exact: RecordedInputs,
 }
 
 /// What the first iteration is told about itself.
@@ -74,7 +74,7 @@ pub struct Recorded {
     pub reason: Reason,
     pub message: String,
     pub backtrace: Option<String>,
-    pub took: Span,
+    pub took: TimeLength,
     /// How many its instance had run before it.
     #[serde(default)]
     pub earlier_iterations: u64,
@@ -117,7 +117,7 @@ pub enum Ungranted {
 /// What no person would write, and the same plugin needs to take the same course.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Exact {
+pub struct RecordedInputs {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub random: Vec<Hex>,
     #[serde(skip_serializing_if = "Steps::is_empty")]
@@ -144,7 +144,7 @@ pub struct Fault {
     /// Counts from 1 in the scenario.
     pub iteration: Option<NonZeroU64>,
     /// For a stop: how long after the start of that iteration, or else of the scenario.
-    pub after: Option<Span>,
+    pub after: Option<TimeLength>,
     /// For the state: from which of the iteration's calls on. Its last commit counts as one.
     pub call: Option<NonZeroU64>,
     /// The key of a conflict, or the text of an outage.

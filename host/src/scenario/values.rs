@@ -38,7 +38,7 @@ pub struct Cell {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "String")]
-pub struct Span(pub Duration);
+pub struct TimeLength(pub Duration);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "String")]
@@ -140,7 +140,7 @@ pub fn type_named(name: &str) -> Option<u32> {
     TYPES.get(name).copied()
 }
 
-impl TryFrom<Value> for Span {
+impl TryFrom<Value> for TimeLength {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
@@ -148,13 +148,13 @@ impl TryFrom<Value> for Span {
     }
 }
 
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
+impl From<TimeLength> for String {
+    fn from(span: TimeLength) -> Self {
         Exact(span.0).to_string()
     }
 }
 
-impl Span {
+impl TimeLength {
     /// To the microsecond, which is enough for a person.
     pub fn measured(duration: Duration) -> Self {
         Self(Duration::from_micros(duration.as_micros().try_into().unwrap_or(u64::MAX)))

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Script;
 use crate::config::Endpoint;
 use crate::digest::sha256;
-use crate::scenario::{FileNeed, HttpAnswer, QueryAnswer, Scenario, Span, TcpAnswer, pattern};
+use crate::scenario::{FileNeed, HttpAnswer, QueryAnswer, Scenario, TcpAnswer, TimeLength, pattern};
 
 /// A kind of answer that a scenario lists.
 pub trait Answer: Sized + 'static {
@@ -69,7 +69,7 @@ impl Script {
     }
 
     /// Ends the run at a call that no answer of its kind fits.
-    pub async fn lack<T: Answer, Never>(&self, asked: String) -> Never {
+    pub async fn stop_unanswered<T: Answer, Never>(&self, asked: String) -> Never {
         let all = T::all(&self.scenario);
         let likeness =
             |known: &String| known.bytes().zip(asked.bytes()).take_while(|(one, other)| one == other).count();
@@ -100,7 +100,7 @@ impl Script {
     pub fn halt_now(&self, asked: String, known: impl Into<String>) {
         let mut progress = self.progress.lock();
         // The recorded iteration was killed before it got this far, as this one will be.
-        if !(self.awaits_recorded_kill() && progress.follower.has_made_all_calls(&self.scenario)) {
+        if !(self.awaits_recorded_kill() && progress.cursor.has_made_all_calls(&self.scenario)) {
             progress.unanswered.get_or_insert(Unanswered { asked, known: known.into() });
             self.interrupted.notify_waiters();
         }
@@ -128,11 +128,11 @@ impl Script {
     }
 
     /// How long an answer takes. Recorded steps have their own times, and Tokio's timers no part of a millisecond.
-    pub fn delay(&self, after: Span) -> Duration {
+    pub fn delay(&self, after: TimeLength) -> Duration {
         if self.options.follows_steps { Duration::ZERO } else { super::steps::whole_milliseconds(after.0) }
     }
 
-    pub async fn wait_for_answer(&self, after: Span) {
+    pub async fn wait_for_answer(&self, after: TimeLength) {
         if !self.delay(after).is_zero() {
             tokio::time::sleep(self.delay(after)).await;
         }

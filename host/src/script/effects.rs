@@ -6,7 +6,7 @@ use super::{Script, abridged};
 use crate::scenario::Data;
 
 #[derive(Default)]
-pub struct Account {
+pub struct CallLog {
     /// Each with its body. These two are kept only if the scenario expects something of them.
     pub requests: Vec<(String, Data)>,
     pub queries: Vec<String>,
@@ -20,7 +20,7 @@ pub struct Account {
     has_work_to_commit: bool,
 }
 
-impl Account {
+impl CallLog {
     pub(super) fn begin_iteration(&mut self) {
         self.has_work_to_commit = false;
     }
@@ -45,26 +45,26 @@ impl Script {
     pub fn kills_at_point(&self, when: &str, what: &str) -> bool {
         let progress = &mut *self.progress.lock();
         if !progress.is_killed {
-            if self.options.kill_at == Some(progress.account.points) {
-                progress.account.killed =
+            if self.options.kill_at == Some(progress.call_log.points) {
+                progress.call_log.killed =
                     Some(format!("{when} {} in iteration {}", abridged(what), progress.iteration));
                 progress.is_killed = true;
                 self.interrupted.notify_waiters();
             }
-            progress.account.points += 1;
-            progress.account.has_work_to_commit = true;
+            progress.call_log.points += 1;
+            progress.call_log.has_work_to_commit = true;
         }
         progress.is_killed
     }
 
     /// The last point of an iteration that has done anything: it has returned, and its state is yet to be committed.
     pub fn kills_at_end(&self) -> bool {
-        let has_work_to_commit = self.progress.lock().account.has_work_to_commit;
+        let has_work_to_commit = self.progress.lock().call_log.has_work_to_commit;
         has_work_to_commit && self.kills_at_point("before", "the commit at its end")
     }
 
     pub fn note_state_write(&self) {
-        self.progress.lock().account.has_work_to_commit = true;
+        self.progress.lock().call_log.has_work_to_commit = true;
     }
 
     pub fn is_killed(&self) -> bool {
@@ -77,25 +77,25 @@ impl Script {
 
     /// Counts an effect, unless it has happened under this key before.
     pub fn count_effect(&self, what: String, idempotency_key: Option<&[u8]>) {
-        let account = &mut self.progress.lock().account;
-        if idempotency_key.is_none_or(|key| account.idempotency_keys.insert((what.clone(), key.to_vec()))) {
-            *account.effects.entry(what).or_default() += 1;
+        let call_log = &mut self.progress.lock().call_log;
+        if idempotency_key.is_none_or(|key| call_log.idempotency_keys.insert((what.clone(), key.to_vec()))) {
+            *call_log.effects.entry(what).or_default() += 1;
         }
     }
 
     pub fn note_request(&self, request: String, body: Data) {
         if self.scenario.expect.requests.is_some() {
-            self.progress.lock().account.requests.push((request, body));
+            self.progress.lock().call_log.requests.push((request, body));
         }
     }
 
     pub fn note_query(&self, query: String) {
         if self.scenario.expect.queries.is_some() {
-            self.progress.lock().account.queries.push(query);
+            self.progress.lock().call_log.queries.push(query);
         }
     }
 
-    pub fn take_account(&self) -> Account {
-        std::mem::take(&mut self.progress.lock().account)
+    pub fn take_call_log(&self) -> CallLog {
+        std::mem::take(&mut self.progress.lock().call_log)
     }
 }

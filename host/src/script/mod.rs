@@ -16,11 +16,11 @@ use tokio::sync::Notify;
 
 pub use self::answers::{Answer, Unanswered};
 use self::answers::{RandomBytes, Uses};
-pub use self::effects::Account;
+pub use self::effects::CallLog;
 pub use self::opening::{Opening, Readings};
 pub use self::state::ScriptedState;
 pub use self::steps::Alignment;
-use self::steps::Follower;
+use self::steps::StepCursor;
 use crate::clock::{Moment, Now};
 use crate::event::{Emitter, EventKind};
 use crate::postgres::Pool;
@@ -65,11 +65,11 @@ struct Progress {
     iteration: u64,
     uses: Uses,
     random: RandomBytes,
-    follower: Follower,
+    cursor: StepCursor,
     state: BTreeMap<String, Vec<u8>>,
     written_keys: BTreeSet<String>,
     state_calls: u64,
-    account: Account,
+    call_log: CallLog,
     is_killed: bool,
     unanswered: Option<Unanswered>,
 }
@@ -82,11 +82,11 @@ impl Script {
             iteration: 0,
             uses: Uses::new(&scenario),
             random: RandomBytes::new(&scenario),
-            follower: Follower::new(options.set_up_readings),
+            cursor: StepCursor::new(options.set_up_readings),
             state: listed.map(|key| (key.clone(), Vec::new())).chain(given).collect(),
             written_keys: BTreeSet::new(),
             state_calls: 0,
-            account: Account::default(),
+            call_log: CallLog::default(),
             is_killed: false,
             unanswered: None,
         };
@@ -102,8 +102,8 @@ impl Script {
             progress.iteration += 1;
         }
         progress.uses.begin_iteration();
-        progress.follower.begin_iteration(progress.iteration);
-        progress.account.begin_iteration();
+        progress.cursor.begin_iteration(progress.iteration);
+        progress.call_log.begin_iteration();
         progress.state_calls = 0;
         progress.iteration
     }
@@ -119,7 +119,7 @@ impl Script {
     /// Under `--trace`, shows a call and its answer.
     pub fn trace(&self, exchange: impl FnOnce() -> (String, String)) {
         if let Some(events) = &self.options.trace {
-            let ((call, answer), at) = (exchange(), self.progress.lock().follower.time(self.elapsed()));
+            let ((call, answer), at) = (exchange(), self.progress.lock().cursor.time(self.elapsed()));
             events.emit(EventKind::info(format!("+{} {} → {}", Rounded(at), abridged(&call), abridged(&answer))));
         }
     }

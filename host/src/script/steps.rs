@@ -21,7 +21,7 @@ const NEAR_NANOS: u64 = 1_000_000_000;
 const KILL_MARGIN: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub struct Follower {
+pub struct StepCursor {
     is_past_recording: bool,
     set_up_readings: Readings,
     opening: Opening,
@@ -53,7 +53,7 @@ pub struct Alignment {
     pub steps_astray: usize,
 }
 
-impl Follower {
+impl StepCursor {
     pub fn new(set_up_readings: Readings) -> Self {
         Self { set_up_readings, ..Self::default() }
     }
@@ -104,37 +104,37 @@ impl Follower {
 impl Script {
     /// The value that was recorded for this step, if the plugin is held to it.
     pub fn step(&self, kind: StepKind) -> Option<u64> {
-        let follower = &mut self.progress.lock().follower;
+        let cursor = &mut self.progress.lock().cursor;
         if kind == StepKind::Call {
-            follower.pollables.count_call();
+            cursor.pollables.count_call();
         }
-        let step = follower.take(&self.scenario.exact.steps.0, kind).filter(|_| self.options.follows_steps)?;
-        follower.reached = follower.reached.max(step.at);
-        follower.ticks = 0;
+        let step = cursor.take(&self.scenario.exact.steps.0, kind).filter(|_| self.options.follows_steps)?;
+        cursor.reached = cursor.reached.max(step.at);
+        cursor.ticks = 0;
         Some(step.value)
     }
 
     pub fn alignment(&self) -> Alignment {
-        let (steps, follower) = (&self.scenario.exact.steps.0, &self.progress.lock().follower);
+        let (steps, cursor) = (&self.scenario.exact.steps.0, &self.progress.lock().cursor);
         let is_cut_short = self.awaits_recorded_kill() || self.scenario.recorded.as_ref().is_some_and(|end| end.cut);
-        let unused = steps.iter().filter(|step| is_timing(step.kind)).count() - follower.timings_taken;
+        let unused = steps.iter().filter(|step| is_timing(step.kind)).count() - cursor.timings_taken;
         Alignment {
-            extra_readings: follower.opening.beyond(&Opening::of(steps)),
-            steps_astray: unused + follower.timings_missed - if is_cut_short { follower.timings_beyond } else { 0 },
+            extra_readings: cursor.opening.beyond(&Opening::of(steps)),
+            steps_astray: unused + cursor.timings_missed - if is_cut_short { cursor.timings_beyond } else { 0 },
         }
     }
 
     /// In nanoseconds since 1970.
     pub fn wall_clock(&self) -> u64 {
         let now = {
-            let follower = &mut self.progress.lock().follower;
+            let cursor = &mut self.progress.lock().cursor;
             let start = u64::try_from(self.start.wall.as_nanosecond()).unwrap_or(u64::MAX);
-            let own = start.saturating_add(nanos(follower.time(self.elapsed())));
-            let step = follower.take(&self.scenario.exact.steps.0, StepKind::Wall);
+            let own = start.saturating_add(nanos(cursor.time(self.elapsed())));
+            let step = cursor.take(&self.scenario.exact.steps.0, StepKind::Wall);
             let step = step.filter(|step| self.options.follows_steps || step.value.abs_diff(own) < NEAR_NANOS);
-            let after_last = follower.last_wall.saturating_add(READING_NANOS);
-            follower.last_wall = step.map_or(own.max(after_last), |step| step.value);
-            follower.last_wall
+            let after_last = cursor.last_wall.saturating_add(READING_NANOS);
+            cursor.last_wall = step.map_or(own.max(after_last), |step| step.value);
+            cursor.last_wall
         };
         self.trace(|| ("clock".into(), Timestamp::from_nanosecond(now.into()).unwrap_or_default().to_string()));
         now
@@ -142,25 +142,25 @@ impl Script {
 
     pub fn monotonic_clock(&self) -> u64 {
         let recorded = self.step(StepKind::Monotonic);
-        let follower = &mut self.progress.lock().follower;
-        let elapsed = nanos(follower.time(self.elapsed()));
+        let cursor = &mut self.progress.lock().cursor;
+        let elapsed = nanos(cursor.time(self.elapsed()));
         if let Some(recorded) = recorded {
-            follower.monotonic_start = recorded.saturating_sub(elapsed);
+            cursor.monotonic_start = recorded.saturating_sub(elapsed);
         }
         let own =
-            follower.monotonic_start.saturating_add(elapsed).max(follower.last_monotonic.saturating_add(READING_NANOS));
-        follower.last_monotonic = recorded.unwrap_or(own).max(follower.last_monotonic);
-        follower.last_monotonic
+            cursor.monotonic_start.saturating_add(elapsed).max(cursor.last_monotonic.saturating_add(READING_NANOS));
+        cursor.last_monotonic = recorded.unwrap_or(own).max(cursor.last_monotonic);
+        cursor.last_monotonic
     }
 
     pub fn name_pollable(&self, handle: u32, kind: PollableKind) {
-        self.progress.lock().follower.pollables.add(handle, kind);
+        self.progress.lock().cursor.pollables.add(handle, kind);
     }
 
     /// The places in a poll's list of those that the step found ready, in its order.
     pub fn places_of(&self, step: &Step, handles: &[u32]) -> Vec<u32> {
-        let follower = &self.progress.lock().follower;
-        let names: Vec<_> = handles.iter().map(|handle| follower.pollables.get(*handle)).collect();
+        let cursor = &self.progress.lock().cursor;
+        let names: Vec<_> = handles.iter().map(|handle| cursor.pollables.get(*handle)).collect();
         let mut places = Vec::new();
         for name in &step.ready {
             let place = (0..).zip(&names).find(|(place, other)| **other == Some(*name) && !places.contains(place));
@@ -178,12 +178,12 @@ impl Script {
         if !self.options.follows_steps {
             return None;
         }
-        let reached = self.progress.lock().follower.reached;
+        let reached = self.progress.lock().cursor.reached;
         self.advance_to(reached, clock).await;
         // The supervisor times a touch when the plugin next waits, which this one may not have to.
         tokio::task::yield_now().await;
-        let follower = &mut self.progress.lock().follower;
-        follower.take(&self.scenario.exact.steps.0, kind).inspect(|_| follower.ticks = 0)
+        let cursor = &mut self.progress.lock().cursor;
+        cursor.take(&self.scenario.exact.steps.0, kind).inspect(|_| cursor.ticks = 0)
     }
 
     /// Moves time on to a point that the recorded iteration lived to see.
@@ -205,9 +205,9 @@ impl Script {
     /// Is called after each millisecond for which the plugin computes.
     pub async fn charge_for_computing(&self, clock: &IterationClock) {
         let (ticks, is_spent) = {
-            let follower = &mut self.progress.lock().follower;
-            follower.ticks += 1;
-            (follower.ticks, follower.taken >= self.scenario.exact.steps.0.len())
+            let cursor = &mut self.progress.lock().cursor;
+            cursor.ticks += 1;
+            (cursor.ticks, cursor.taken >= self.scenario.exact.steps.0.len())
         };
         let took = self.scenario.recorded.as_ref().map(|recorded| recorded.took.0).unwrap_or_default();
         // This machine may be slower than the one that made the recording.

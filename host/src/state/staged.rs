@@ -17,7 +17,7 @@ const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_PENDING_BYTES: usize = 16 << 20;
 /// What a write is taken to cost beside its key and value.
 const WRITE_OVERHEAD: usize = 64;
-const SILENCE: Duration = Duration::from_millis(250);
+const AWAY_AFTER: Duration = Duration::from_millis(250);
 
 pub struct Staged {
     store: Arc<dyn IterationStore>,
@@ -167,7 +167,7 @@ impl Staged {
 
     /// An outage, if the store has left a question unanswered for longer than a healthy one would.
     pub fn silence(&self, now: Moment) -> Option<Error> {
-        let waited = self.asked.map(|asked| now.since(asked)).filter(|waited| *waited >= SILENCE)?;
+        let waited = self.asked.map(|asked| now.since(asked)).filter(|waited| *waited >= AWAY_AFTER)?;
         Some(Error::Unavailable(format!(
             "the state in {} did not answer for {}",
             self.store.location(),

@@ -18,10 +18,10 @@ use crate::clock::{Moment, Now};
 use crate::config::LoopSettings;
 use crate::event::Emitter;
 use crate::fleet::{Ledger, MemberId, SharedLedger};
-use crate::lifecycle::{Action, Command, Ending, Input, LoopMachine, Memory, Permit, Stage, Version, View};
+use crate::lifecycle::{Action, Command, Ending, Input, LoopMachine, Permit, SavedLoopState, Stage, Version, View};
 
 /// How long a host that is stopping tries to tell the ledger. If that fails, the session lapses by itself.
-const FAREWELL: Duration = Duration::from_millis(300);
+const LEAVE_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// Hears of each change of stage, with the one before. It must not call the loop.
 pub type StageObserver = Box<dyn Fn(&Stage, &Stage) + Send + Sync>;
@@ -29,7 +29,7 @@ pub type StageObserver = Box<dyn Fn(&Stage, &Stage) + Send + Sync>;
 pub struct Driver<H: Handler> {
     host: Arc<HostContext>,
     member: MemberId,
-    outlets: Outlets,
+    channels: LoopChannels,
     observer: StageObserver,
     journal: Box<dyn LoopJournal>,
     state: Mutex<DriverState<H>>,
@@ -38,7 +38,7 @@ pub struct Driver<H: Handler> {
 }
 
 /// What a loop offers without its lock.
-pub struct Outlets {
+pub struct LoopChannels {
     pub context: Arc<LoopContext>,
     pub broadcast: Arc<Broadcast>,
     pub ending: Mutex<Option<Ending>>,
@@ -48,11 +48,11 @@ pub struct Outlets {
 /// A driver, whatever its handler's type.
 pub trait AnyDriver: Send + Sync {
     fn command(self: Arc<Self>, command: Command);
-    fn recall(self: Arc<Self>, memory: Memory);
+    fn recall(self: Arc<Self>, memory: SavedLoopState);
     fn snapshot(&self) -> LoopSnapshot;
     /// Of the handlers that are running.
     fn earliest_deadline(&self) -> Moment;
-    fn outlets(&self) -> &Outlets;
+    fn channels(&self) -> &LoopChannels;
 }
 
 pub struct LoopSnapshot {
@@ -104,7 +104,7 @@ impl<H: Handler> Driver<H> {
         Arc::new(Self {
             host,
             member,
-            outlets: Outlets { context, broadcast, ending: Mutex::default(), stage_changed: Notify::new() },
+            channels: LoopChannels { context, broadcast, ending: Mutex::default(), stage_changed: Notify::new() },
             observer,
             journal,
             state: Mutex::new(state),
@@ -174,7 +174,7 @@ impl<H: Handler> Driver<H> {
     }
 
     fn step(self: &Arc<Self>, state: &mut DriverState<H>, input: Input<Arc<H>>) -> Work<H> {
-        let (now, context) = (self.host.wall_clock.now(), &self.outlets.context);
+        let (now, context) = (self.host.wall_clock.now(), &self.channels.context);
         state.machine.handle(now, input);
         self.tell_ledger(state, now);
         context.publish(state.machine.signals());
@@ -205,8 +205,8 @@ impl<H: Handler> Driver<H> {
         let stage = state.machine.stage();
         if stage != state.stage {
             (self.observer)(&state.stage, &stage);
-            self.outlets.ending.lock().clone_from(&stage.ending);
-            self.outlets.stage_changed.notify_waiters();
+            self.channels.ending.lock().clone_from(&stage.ending);
+            self.channels.stage_changed.notify_waiters();
             state.stage = stage;
         }
         self.set_timer(state);
@@ -225,7 +225,7 @@ impl<H: Handler> Driver<H> {
         };
         match ledger.get_or_insert_with(open) {
             LedgerPlace::Local(ledger) => {
-                while let Some(report) = machine.next_report(now.moment, || self.outlets.context.load.totals()) {
+                while let Some(report) = machine.next_report(now.moment, || self.channels.context.load.totals()) {
                     machine.handle(now, Input::Answer(ledger.exchange(now.moment, &report)));
                 }
             }
@@ -239,7 +239,7 @@ impl<H: Handler> Driver<H> {
             loop {
                 let (report, due) = {
                     let mut state = self.state.lock();
-                    let report = state.machine.next_report(Moment::now(), || self.outlets.context.load.totals());
+                    let report = state.machine.next_report(Moment::now(), || self.channels.context.load.totals());
                     let Some(due) = state.machine.report_due() else { return state.ledger = None };
                     (report, due)
                 };
@@ -255,7 +255,7 @@ impl<H: Handler> Driver<H> {
         };
         let out_of_patience = async {
             self.host.background.closing().await;
-            tokio::time::sleep(FAREWELL).await;
+            tokio::time::sleep(LEAVE_TIMEOUT).await;
         };
         tokio::select! {
             () = exchange => {}
@@ -313,7 +313,7 @@ impl<H: Handler> AnyDriver for Driver<H> {
         self.apply(Input::Command(command));
     }
 
-    fn recall(self: Arc<Self>, memory: Memory) {
+    fn recall(self: Arc<Self>, memory: SavedLoopState) {
         self.apply(Input::Recalled(memory));
     }
 
@@ -334,7 +334,7 @@ impl<H: Handler> AnyDriver for Driver<H> {
         called.map(|lane| lane.clock.due()).min().unwrap_or(Moment::NEVER)
     }
 
-    fn outlets(&self) -> &Outlets {
-        &self.outlets
+    fn channels(&self) -> &LoopChannels {
+        &self.channels
     }
 }

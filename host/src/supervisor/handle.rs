@@ -11,7 +11,7 @@ use super::subscription::Events;
 use crate::clock::{Moment, Now};
 use crate::event::Emitter;
 use crate::fleet::DatabaseLoad;
-use crate::lifecycle::{Command, Ending, Memory, View};
+use crate::lifecycle::{Command, Ending, SavedLoopState, View};
 
 /// A loop that is ready to start. A [`Host`](crate::Host) makes them.
 #[derive(Debug)]
@@ -49,12 +49,12 @@ impl Loop {
 impl Running {
     /// The loop's events from now on.
     pub fn subscribe(&self) -> Events {
-        self.driver.outlets().broadcast.subscribe()
+        self.driver.channels().broadcast.subscribe()
     }
 
     /// What the loop is doing now, and why.
     pub fn status(&self) -> Status {
-        Status::new(Now::read(), self.driver.snapshot(), self.driver.outlets().context.iterations.started())
+        Status::new(Now::read(), self.driver.snapshot(), self.driver.channels().context.iterations.started())
     }
 
     /// Starts no more iterations, and waits for those that are running.
@@ -71,10 +71,10 @@ impl Running {
 
     /// Waits for the loop to end.
     pub async fn ended(&self) -> Ending {
-        let outlets = self.driver.outlets();
+        let channels = self.driver.channels();
         loop {
-            let changed = outlets.stage_changed.notified();
-            if let Some(ending) = outlets.ending.lock().clone() {
+            let changed = channels.stage_changed.notified();
+            if let Some(ending) = channels.ending.lock().clone() {
                 return ending;
             }
             changed.await;
@@ -104,7 +104,7 @@ impl Running {
 
     /// Where to report the loop's use of its database, for throttling.
     pub fn database(&self) -> &DatabaseLoad {
-        &self.driver.outlets().context.load
+        &self.driver.channels().context.load
     }
 
     pub(crate) fn of<H: Handler>(driver: &Arc<Driver<H>>) -> Self {
@@ -115,16 +115,16 @@ impl Running {
         self.driver.clone().command(command);
     }
 
-    pub(crate) fn recall(&self, memory: Memory) {
+    pub(crate) fn recall(&self, memory: SavedLoopState) {
         self.driver.clone().recall(memory);
     }
 
     pub(crate) fn events(&self) -> &Emitter {
-        &self.driver.outlets().context.events
+        &self.driver.channels().context.events
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.driver.outlets().ending.lock().is_some()
+        self.driver.channels().ending.lock().is_some()
     }
 
     pub(crate) fn view(&self) -> View {

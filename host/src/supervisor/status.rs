@@ -199,7 +199,7 @@ impl Status {
             digest,
             tally,
             runs: view.runs,
-            is_flapping: is_active && view.relapses.is_flapping(iterations, now.moment),
+            is_flapping: is_active && view.flaps.is_flapping(iterations, now.moment),
             is_on_probation: view.is_on_probation,
             stalled_since: away_since.and_then(|since| now.wall_at(since)),
             rolled_back: view.barred,

@@ -24,7 +24,7 @@ use crate::tls::Trust;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a drain waits for the last spans to go out.
-const LAST_SPANS: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Collector {
     client: reqwest::Client,
@@ -51,8 +51,8 @@ pub fn start_from_env(events: &Emitter, background: &Background) -> Option<Trace
     let (tracer, host) = (Tracer { tracer: provider.tracer_with_scope(scope), propagates }, background.clone());
     background.spawn_awaited(async move {
         host.closing().await;
-        let last = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(LAST_SPANS));
-        let _the_collector_has_had_its_time = tokio::time::timeout(LAST_SPANS, last).await;
+        let last = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_TIMEOUT));
+        let _the_collector_has_had_its_time = tokio::time::timeout(FLUSH_TIMEOUT, last).await;
     });
     Some(tracer)
 }

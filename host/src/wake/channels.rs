@@ -13,21 +13,21 @@ use super::Signal;
 use crate::background::Background;
 use crate::config::Secret;
 use crate::event::{Emitter, EventKind};
-use crate::postgres::{Deafness, Listener, Pool};
+use crate::postgres::{ListenError, Listener, Pool};
 use crate::tls::Trust;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 pub struct Databases {
-    all: Arc<Mutex<Vec<Arc<Database>>>>,
+    all: Arc<Mutex<Vec<Arc<ListenedDatabase>>>>,
     background: Background,
     events: Emitter,
 }
 
-struct Database {
+struct ListenedDatabase {
     url: Secret,
     trust: Trust,
     channels: Mutex<HashMap<String, watch::Sender<bool>>>,
@@ -44,7 +44,8 @@ impl Databases {
         let found = all.iter().find(|database| database.url == *url && database.trust == *trust).cloned();
         let database = found.unwrap_or_else(|| {
             let (channels, has_new_channel) = Default::default();
-            let database = Arc::new(Database { url: url.clone(), trust: trust.clone(), channels, has_new_channel });
+            let database =
+                Arc::new(ListenedDatabase { url: url.clone(), trust: trust.clone(), channels, has_new_channel });
             all.push(database.clone());
             self.background.spawn(database.clone().serve(self.all.clone(), self.events.clone()));
             database
@@ -55,7 +56,7 @@ impl Databases {
     }
 }
 
-impl Database {
+impl ListenedDatabase {
     /// Listens for as long as any loop has subscribed.
     async fn serve(self: Arc<Self>, all: Arc<Mutex<Vec<Arc<Self>>>>, events: Emitter) {
         let unwanted = async {
@@ -82,20 +83,20 @@ impl Database {
             Pool::new(self.url.clone(), self.trust.clone(), "wasm-iterate wake-on".into(), 2, Default::default());
         let mut last_wait = None;
         loop {
-            let Err(deafness) = self.listen(&pool, events, &mut last_wait).await;
-            let (why, wait) = match deafness {
-                Deafness::ConnectionLost(why) => {
+            let Err(error) = self.listen(&pool, events, &mut last_wait).await;
+            let (why, wait) = match error {
+                ListenError::ConnectionLost(why) => {
                     (why, last_wait.map_or(FIRST_RETRY, |wait: Duration| (wait * 2).min(LONGEST_RETRY)))
                 }
-                Deafness::NothingArrives => (
+                ListenError::NothingArrives => (
                     "Postgres passes on no notifications, as behind a pooler in transaction mode; connect directly, \
                      or in session mode"
                         .into(),
-                    Deafness::RETRIAL,
+                    ListenError::RETRY_WAIT,
                 ),
             };
             let before = last_wait.replace(wait);
-            if before.is_none_or(|before| wait == Deafness::RETRIAL && before != wait) {
+            if before.is_none_or(|before| wait == ListenError::RETRY_WAIT && before != wait) {
                 events.emit(EventKind::warning(format!(
                     "wake-on cannot listen, so loops poll at their wait-time: {why}"
                 )));
@@ -109,8 +110,8 @@ impl Database {
         pool: &Arc<Pool>,
         events: &Emitter,
         last_wait: &mut Option<Duration>,
-    ) -> Result<Infallible, Deafness> {
-        let (mut listener, mut listened) = (Listener::open(pool, PATIENCE).await?, HashSet::new());
+    ) -> Result<Infallible, ListenError> {
+        let (mut listener, mut listened) = (Listener::open(pool, TIMEOUT).await?, HashSet::new());
         self.follow_channels(&mut listener, &mut listened).await?;
         if last_wait.take().is_some() {
             events.emit(EventKind::info("wake-on listens again"));
@@ -131,7 +132,11 @@ impl Database {
         }
     }
 
-    async fn follow_channels(&self, listener: &mut Listener, listened: &mut HashSet<String>) -> Result<(), Deafness> {
+    async fn follow_channels(
+        &self,
+        listener: &mut Listener,
+        listened: &mut HashSet<String>,
+    ) -> Result<(), ListenError> {
         let wanted: HashSet<_> = self.channels.lock().keys().cloned().collect();
         for channel in listened.difference(&wanted) {
             listener.unlisten(channel).await?;

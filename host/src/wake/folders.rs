@@ -29,7 +29,7 @@ const CHANGES: WatchFlags = WatchFlags::ALL_EVENTS
     .union(WatchFlags::ONLYDIR);
 const GONE: ReadFlags = ReadFlags::DELETE_SELF.union(ReadFlags::MOVE_SELF).union(ReadFlags::IGNORED);
 
-pub struct Folders(Arc<Shared>);
+pub struct FolderWatcher(Arc<Shared>);
 
 struct Shared {
     inotify: OnceCell<Arc<OwnedFd>>,
@@ -48,7 +48,7 @@ struct Tree {
     has_new_shape: Notify,
 }
 
-impl Folders {
+impl FolderWatcher {
     pub fn new(background: Background, events: Emitter) -> Self {
         let (inotify, trees, scanning) = Default::default();
         Self(Arc::new(Shared { inotify, trees, scanning, background, events }))

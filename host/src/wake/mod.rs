@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::channels::Databases;
-use self::folders::Folders;
+use self::folders::FolderWatcher;
 use crate::background::Background;
 use crate::capability::Grants;
 use crate::config::WakeSource;
@@ -20,12 +20,12 @@ use crate::error::Error;
 use crate::event::Emitter;
 
 /// How long a loop's start waits for its sources. One that is later wakes it as it comes up.
-const PATIENCE: Duration = Duration::from_secs(1);
+const START_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// All that a host listens to. Loops that name the same source share it.
 pub struct WakeSources {
     databases: Databases,
-    folders: Folders,
+    folders: FolderWatcher,
     background: Background,
 }
 
@@ -36,7 +36,7 @@ impl WakeSources {
     pub fn new(background: Background, events: Emitter) -> Self {
         Self {
             databases: Databases::new(background.clone(), events.clone()),
-            folders: Folders::new(background.clone(), events),
+            folders: FolderWatcher::new(background.clone(), events),
             background,
         }
     }
@@ -56,7 +56,7 @@ impl WakeSources {
     pub async fn prepare(&self, loops: impl Iterator<Item = &Grants>) -> Vec<Signal> {
         let mut all: Vec<_> = loops.flat_map(|grants| self.subscribe(grants)).collect();
         let begun = all.iter_mut().map(async |signal| signal.wait_for(|has_begun| *has_begun).await.is_ok());
-        let _too_slow = tokio::time::timeout(PATIENCE, join_all(begun)).await;
+        let _too_slow = tokio::time::timeout(START_TIMEOUT, join_all(begun)).await;
         all
     }
 

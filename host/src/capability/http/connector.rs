@@ -23,7 +23,7 @@ use super::error::NameNotFound;
 use crate::threads::ThreadShare;
 
 /// How long a peer may leave data or probes unacknowledged.
-const SILENCE: Duration = Duration::from_secs(30);
+const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub static PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
 
@@ -40,7 +40,7 @@ pub struct Connector {
 #[derive(Clone, Default)]
 pub struct WasUsed(pub Arc<AtomicBool>);
 
-pub struct Link {
+pub struct HttpStream {
     io: Box<dyn Io>,
     /// It leads to a proxy, which wants whole URLs.
     is_forwarded: bool,
@@ -59,14 +59,14 @@ impl Connector {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(timeout);
-        tcp.set_keepalive(Some(SILENCE / 2));
-        tcp.set_keepalive_interval(Some(SILENCE / 2));
-        tcp.set_tcp_user_timeout(Some(SILENCE));
+        tcp.set_keepalive(Some(ACKNOWLEDGE_TIMEOUT / 2));
+        tcp.set_keepalive_interval(Some(ACKNOWLEDGE_TIMEOUT / 2));
+        tcp.set_tcp_user_timeout(Some(ACKNOWLEDGE_TIMEOUT));
         Self { tcp, tls: Arc::new(tls), timeout: timeout.unwrap_or(Duration::MAX) }
     }
 
-    async fn connect(self, destination: Uri) -> Result<Link, BoxError> {
-        let link = |io, is_forwarded| Link { io, is_forwarded, was_used: WasUsed::default() };
+    async fn connect(self, destination: Uri) -> Result<HttpStream, BoxError> {
+        let link = |io, is_forwarded| HttpStream { io, is_forwarded, was_used: WasUsed::default() };
         let Some(proxy) = PROXIES.intercept(&destination) else {
             return Ok(link(Box::new(HttpsConnector::from((self.tcp, self.tls)).call(destination).await?), false));
         };
@@ -83,9 +83,9 @@ impl Connector {
 }
 
 impl Service<Uri> for Connector {
-    type Response = Link;
+    type Response = HttpStream;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Link, BoxError>>;
+    type Future = BoxFuture<'static, Result<HttpStream, BoxError>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
@@ -112,19 +112,19 @@ impl Service<Name> for Resolver {
     }
 }
 
-impl Connection for Link {
+impl Connection for HttpStream {
     fn connected(&self) -> Connected {
         self.io.connected().proxy(self.is_forwarded).extra(self.was_used.clone())
     }
 }
 
-impl Read for Link {
+impl Read for HttpStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.io).poll_read(cx, buffer)
     }
 }
 
-impl Write for Link {
+impl Write for HttpStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.io).poll_write(cx, bytes)
     }

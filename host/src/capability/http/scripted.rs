@@ -45,7 +45,7 @@ impl ScriptedHttp {
         script.note_request(request.clone(), sent.clone());
         let question =
             || HttpAnswer { request: request.clone(), sent: Some(sent.clone()), ..HttpAnswer::default() }.question();
-        let Some(answer) = answer else { return script.lack::<HttpAnswer, _>(question()).await };
+        let Some(answer) = answer else { return script.stop_unanswered::<HttpAnswer, _>(question()).await };
         script.trace(|| (question(), describe(answer)));
 
         let status = answer.status.unwrap_or(200);

@@ -17,7 +17,7 @@ use crate::script::{Answer, RealDatabase, Script};
 use crate::text::Rounded;
 
 /// Virtual time stands still while a real server works, but for no longer than this.
-const REAL_PATIENCE: Duration = Duration::from_secs(10);
+const REAL_SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 const CHANGING_WORDS: [&str; 7] = ["insert", "update", "delete", "merge", "call", "truncate", "notify"];
 
 pub struct ScriptedDatabase(pub Arc<Script>);
@@ -118,7 +118,7 @@ impl ScriptedConnection {
             None => match self.run_on_server(statement).await {
                 Some(outcome) => outcome,
                 None if matches!(verb, "begin" | "commit" | "rollback") => Ok(Reply::default()),
-                None => script.lack::<QueryAnswer, _>(question(statement).question()).await,
+                None => script.stop_unanswered::<QueryAnswer, _>(question(statement).question()).await,
             },
         };
 
@@ -163,7 +163,7 @@ impl ScriptedConnection {
 async fn on_real_time<T>(database: &RealDatabase, work: impl Future<Output = T>) -> T {
     // Tokio does not move a paused clock on while a blocking task runs.
     let (_until_done, done) = std::sync::mpsc::channel::<()>();
-    tokio::task::spawn_blocking(move || done.recv_timeout(REAL_PATIENCE));
+    tokio::task::spawn_blocking(move || done.recv_timeout(REAL_SERVER_TIMEOUT));
     let mut work = pin!(work);
     poll_fn(|cx| {
         let _real_time = database.runtime.enter();

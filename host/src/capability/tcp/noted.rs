@@ -11,7 +11,7 @@ use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, Stream
 
 use super::Streams;
 use crate::recording::{Note, Recorder};
-use crate::scenario::{Span, Talk, TcpAnswer, TcpFault};
+use crate::scenario::{Talk, TcpAnswer, TcpFault, TimeLength};
 
 /// What a turn is taken to cost beside its data.
 const TURN_BYTES: usize = 64;
@@ -24,7 +24,7 @@ struct Conversation {
     address: SocketAddr,
     note: Option<Note<TcpAnswer>>,
     /// How long after the note's start the last thing was said.
-    last_said: Span,
+    last_said: TimeLength,
 }
 
 struct Noted<S> {
@@ -39,7 +39,7 @@ impl NotedSocket {
             recorder: recorder.clone(),
             address,
             note,
-            last_said: Span::default(),
+            last_said: TimeLength::default(),
         })))
     }
 
@@ -67,20 +67,20 @@ impl NotedSocket {
     }
 
     /// A connection that an earlier iteration made is noted as a new one.
-    fn say(&self, bytes: usize, change: impl FnOnce(&mut TcpAnswer, Span)) {
+    fn say(&self, bytes: usize, change: impl FnOnce(&mut TcpAnswer, TimeLength)) {
         let conversation = &mut *self.0.lock();
         if !conversation.note.as_ref().is_some_and(Note::is_current) {
             conversation.note = open_note(&conversation.recorder, conversation.address, None);
-            conversation.last_said = Span::default();
+            conversation.last_said = TimeLength::default();
         }
         if let Some(note) = &conversation.note {
             let before = std::mem::replace(&mut conversation.last_said, note.waited());
-            note.update(bytes, |call| change(call, Span(conversation.last_said.0.saturating_sub(before.0))));
+            note.update(bytes, |call| change(call, TimeLength(conversation.last_said.0.saturating_sub(before.0))));
         }
     }
 
     /// What is sent or received in a row is kept in one piece, so that a secret in it is found whole.
-    fn add_to_talk(&self, bytes: usize, starts_turn: fn(&Talk) -> bool, change: impl FnOnce(&mut Talk, Span)) {
+    fn add_to_talk(&self, bytes: usize, starts_turn: fn(&Talk) -> bool, change: impl FnOnce(&mut Talk, TimeLength)) {
         self.say(bytes, |call, after| {
             if call.talk.last().is_none_or(starts_turn) {
                 call.talk.push(Talk::default());

@@ -33,13 +33,13 @@ struct Conversation {
     script: Arc<Script>,
     address: String,
     talk: Vec<Talk>,
-    place: Mutex<Place>,
+    place: Mutex<Position>,
     has_sent: Notify,
 }
 
 /// How far the plugin has come in sending and in receiving.
 #[derive(Default)]
-struct Place {
+struct Position {
     /// For each turn whose sending is done, when it was.
     sent_at: Vec<Moment>,
     sent_of_turn: usize,
@@ -77,7 +77,7 @@ async fn connect(script: Arc<Script>, routes: Routes, address: SocketAddr) -> Re
     }
     let asked = format!("a connection to {address}");
     let Some(answer) = script.answer(|answer: &TcpAnswer| script.is_address_of(&answer.address, address)) else {
-        return script.lack::<TcpAnswer, _>(asked).await;
+        return script.stop_unanswered::<TcpAnswer, _>(asked).await;
     };
     script.trace(|| (asked, answer.fault.map_or("connected".into(), |fault| format!("{fault:?}").to_lowercase())));
     script.wait_for_answer(answer.after).await;
@@ -97,7 +97,7 @@ async fn connect(script: Arc<Script>, routes: Routes, address: SocketAddr) -> Re
 }
 
 impl Conversation {
-    fn pass_finished_sends(&self, place: &mut Place) {
+    fn pass_finished_sends(&self, place: &mut Position) {
         while let Some(turn) = self.talk.get(place.sent_at.len()).filter(|turn| turn.send.0.len() == place.sent_of_turn)
         {
             if !turn.send.0.is_empty() && !turn.idempotent {
@@ -113,7 +113,7 @@ impl Conversation {
     }
 
     /// The turn that has something to read, and from when. `None` while the plugin has more to send first.
-    fn next_to_read(&self, place: &mut Place) -> Option<(&Talk, Moment)> {
+    fn next_to_read(&self, place: &mut Position) -> Option<(&Talk, Moment)> {
         loop {
             let (turn, sent_at) = (self.talk.get(place.receiving_turn)?, *place.sent_at.get(place.receiving_turn)?);
             if place.received_of_turn < turn.receive.0.len() || turn.fault.is_some() {

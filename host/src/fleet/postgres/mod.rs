@@ -16,7 +16,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::news::News;
-use self::tables::{Tables, Trouble};
+use self::tables::{TableError, Tables};
 use super::{Answer, Fleet, Ledger, MemberId, Report, SharedLedger};
 use crate::background::Background;
 use crate::clock::Moment;
@@ -24,7 +24,7 @@ use crate::config::{HostSettings, Secret};
 use crate::event::{Emitter, EventKind};
 
 /// How long a start waits to learn which loops are paused.
-const FIRST_CONTACT: Duration = Duration::from_secs(2);
+const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(2);
 /// Without notifications, a host that waits for others asks again after a tenth of its wait so far, or this.
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 
@@ -111,7 +111,7 @@ impl Fleet for PostgresFleet {
 
     /// The journal is in the same Postgres, so it can know no better.
     async fn pauses(&self, _: BTreeSet<String>) -> watch::Receiver<BTreeSet<String>> {
-        let _too_slow = tokio::time::timeout(FIRST_CONTACT, self.shared().tried.cancelled()).await;
+        let _too_slow = tokio::time::timeout(FIRST_READ_TIMEOUT, self.shared().tried.cancelled()).await;
         self.shared.paused.subscribe()
     }
 
@@ -119,8 +119,8 @@ impl Fleet for PostgresFleet {
         let shared = self.shared();
         let _one_at_a_time = shared.reading_pauses.lock().await;
         match shared.tables.set_paused(names, paused, &shared.news.pauses_channel).await {
-            Ok(()) | Err(Trouble::MayNotCreate(_)) => {}
-            Err(Trouble::Away(why)) => anyhow::bail!(why),
+            Ok(()) | Err(TableError::MayNotCreate(_)) => {}
+            Err(TableError::Away(why)) => anyhow::bail!(why),
         }
         crate::fleet::note_pauses(&shared.paused, names, paused);
         Ok(())
@@ -142,17 +142,17 @@ impl Shared {
     }
 
     /// Says once what has changed about the server.
-    fn note(&self, outcome: Result<(), Trouble>) {
+    fn note(&self, outcome: Result<(), TableError>) {
         let (condition, event) = match outcome {
             Ok(()) => (Condition::Working, EventKind::info("the fleet's Postgres is back")),
-            Err(Trouble::Away(why)) => (
+            Err(TableError::Away(why)) => (
                 Condition::Away,
                 EventKind::warning(format!(
                     "waiting for the fleet's Postgres, and so are loops with a limit, a budget, a schedule or \
                      singleton: {why}"
                 )),
             ),
-            Err(Trouble::MayNotCreate(why)) => (
+            Err(TableError::MayNotCreate(why)) => (
                 Condition::Alone,
                 EventKind::warning(format!(
                     "limits, schedules, singletons and pauses cover this process only, because the fleet's tables \

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::config::Secret;
 use crate::event::{Emitter, EventKind};
 use crate::fleet::MemberId;
-use crate::postgres::{Deafness, Listener, Pool};
+use crate::postgres::{ListenError, Listener, Pool};
 use crate::tls::Trust;
 
 pub struct News {
@@ -56,13 +56,13 @@ impl News {
     pub async fn listen(&self, events: &Emitter, lease: Duration) {
         let mut has_told = false;
         loop {
-            let Err(deafness) = self.listen_once(lease).await;
+            let Err(error) = self.listen_once(lease).await;
             self.set_listening(false);
-            let wait = match deafness {
-                Deafness::ConnectionLost(_) => lease / 4,
-                Deafness::NothingArrives => Deafness::RETRIAL,
+            let wait = match error {
+                ListenError::ConnectionLost(_) => lease / 4,
+                ListenError::NothingArrives => ListenError::RETRY_WAIT,
             };
-            if matches!(deafness, Deafness::NothingArrives) && !std::mem::replace(&mut has_told, true) {
+            if matches!(error, ListenError::NothingArrives) && !std::mem::replace(&mut has_told, true) {
                 events.emit(EventKind::info(
                     "the fleet's Postgres passes on no notifications, as behind a pooler, so waiting loops poll it",
                 ));
@@ -71,7 +71,7 @@ impl News {
         }
     }
 
-    async fn listen_once(&self, lease: Duration) -> Result<Infallible, Deafness> {
+    async fn listen_once(&self, lease: Duration) -> Result<Infallible, ListenError> {
         let mut listener = Listener::open(&self.pool, lease).await?;
         listener.listen(&self.channel).await?;
         listener.listen(&self.pauses_channel).await?;

@@ -42,16 +42,16 @@ const INSERT: &str =
 pub struct Tables {
     pool: Arc<Pool>,
     namespace: String,
-    patience: Duration,
+    time_limit: Duration,
 }
 
-pub enum Trouble {
+pub enum TableError {
     Away(String),
     MayNotCreate(String),
 }
 
 #[derive(Serialize, Deserialize)]
-struct Row {
+struct LedgerRow {
     ledger: Ledger,
     /// Where each member that can be notified listens.
     channels: BTreeMap<MemberId, String>,
@@ -62,11 +62,16 @@ impl Tables {
         Self {
             pool: Pool::new(url, Trust::default(), "wasm-iterate fleet".into(), POOL_SIZE, Default::default()),
             namespace: host.namespace.clone(),
-            patience: (host.lease / 2).clamp(Duration::from_millis(500), Duration::from_secs(5)),
+            time_limit: (host.lease / 2).clamp(Duration::from_millis(500), Duration::from_secs(5)),
         }
     }
 
-    pub async fn exchange(&self, loop_name: &str, report: &Report, channel: Option<&str>) -> Result<Answer, Trouble> {
+    pub async fn exchange(
+        &self,
+        loop_name: &str,
+        report: &Report,
+        channel: Option<&str>,
+    ) -> Result<Answer, TableError> {
         self.in_time(async {
             for attempt in 0u32.. {
                 if let Some(answer) = self.try_exchange(loop_name, report, channel).await? {
@@ -82,13 +87,13 @@ impl Tables {
         .await
     }
 
-    pub async fn pauses(&self) -> Result<BTreeSet<String>, Trouble> {
+    pub async fn pauses(&self) -> Result<BTreeSet<String>, TableError> {
         let sql = "select loop from wasm_iterate_fleet_loops where namespace = $1 and paused";
         let reply = self.in_time(self.run(&Statement::new(sql, [self.namespace.clone()]))).await?;
         Ok((0..reply.rows.len()).filter_map(|row| reply.text(row, 0).map(str::to_owned)).collect())
     }
 
-    pub async fn set_paused(&self, loop_names: &[String], paused: bool, channel: &str) -> Result<(), Trouble> {
+    pub async fn set_paused(&self, loop_names: &[String], paused: bool, channel: &str) -> Result<(), TableError> {
         let sql = "with written as (insert into wasm_iterate_fleet_loops
                        select $1, json_array_elements_text($2), $3
                        on conflict (namespace, loop) do update set paused = excluded.paused)
@@ -107,13 +112,13 @@ impl Tables {
         loop_name: &str,
         report: &Report,
         channel: Option<&str>,
-    ) -> Result<Option<Answer>, Trouble> {
+    ) -> Result<Option<Answer>, TableError> {
         let found = self.run(&self.statement(READ, loop_name, [])).await?;
         let micros = found.text(0, 0).unwrap_or_default();
         let now = Moment::ZERO + Duration::from_micros(micros.parse().unwrap_or_default());
         // Only a loop that neither Postgres nor this host has known can have no slots in use.
         let is_first = found.text(0, 3) == Some("f") && report.opening && report.session == 0;
-        let new = || Row {
+        let new = || LedgerRow {
             ledger: Ledger::opening_at(if is_first { now } else { now + report.lease }),
             channels: BTreeMap::new(),
         };
@@ -128,18 +133,18 @@ impl Tables {
 
         // A new row's revision is far from any that a lost one had, so a late write for that cannot land on it.
         let (sql, revision) = found.text(0, 1).map_or((INSERT, micros), |revision| (REPLACE, revision));
-        let json = serde_json::to_string(&row).map_err(|error| Trouble::Away(error.to_string()))?;
+        let json = serde_json::to_string(&row).map_err(|error| TableError::Away(error.to_string()))?;
         let params =
             [revision.to_owned(), json, format!("{{{}}}", channels.join(",")), format!("{{{}}}", members.join(","))];
         Ok((self.run(&self.statement(sql, loop_name, params)).await?.count > 0).then_some(answer))
     }
 
     /// Runs a statement, after making the tables if it finds them missing.
-    async fn run(&self, statement: &Statement) -> Result<Reply, Trouble> {
+    async fn run(&self, statement: &Statement) -> Result<Reply, TableError> {
         let mut outcome = self.pool.run(statement).await;
         if outcome.as_ref().is_err_and(postgres::Error::is_missing_table) {
             outcome = match self.pool.run(&postgres::create_tables(CREATE)).await {
-                Err(error) if error.code() == Some("42501") => return Err(Trouble::MayNotCreate(error.to_string())),
+                Err(error) if error.code() == Some("42501") => return Err(TableError::MayNotCreate(error.to_string())),
                 Err(error) => Err(error),
                 Ok(_) => self.pool.run(statement).await,
             };
@@ -151,14 +156,14 @@ impl Tables {
             }
             // After a failover, the old connections may lead to a server that takes no writes.
             self.pool.retire_all();
-            Err(Trouble::Away(error.to_string()))
+            Err(TableError::Away(error.to_string()))
         })
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Trouble>>) -> Result<T, Trouble> {
-        tokio::time::timeout(self.patience, work).await.unwrap_or_else(|_| {
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T, TableError>>) -> Result<T, TableError> {
+        tokio::time::timeout(self.time_limit, work).await.unwrap_or_else(|_| {
             self.pool.retire_all();
-            Err(Trouble::Away("it did not answer in time".into()))
+            Err(TableError::Away("it did not answer in time".into()))
         })
     }
 

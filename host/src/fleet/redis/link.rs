@@ -22,7 +22,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Link {
+pub struct RedisLink {
     pub namespace: String,
     lease: Duration,
     /// Where Redis names the member that has news.
@@ -46,7 +46,7 @@ struct Current {
     trouble: mpsc::Sender<String>,
 }
 
-impl Link {
+impl RedisLink {
     pub fn new(url: Secret, host: &HostSettings, events: Emitter) -> Self {
         Self {
             namespace: host.namespace.clone(),

@@ -15,23 +15,23 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::{Notify, watch};
 
-use self::link::Link;
+use self::link::RedisLink;
 use super::{Answer, Fleet, MemberId, Report, SharedLedger};
 use crate::background::Background;
 use crate::config::{HostSettings, Secret};
 use crate::event::Emitter;
 
 /// How long loops that do not need Redis wait at the start to learn whether they are paused.
-const FIRST_CONTACT: Duration = Duration::from_millis(500);
+const FIRST_READ_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct RedisFleet {
-    link: Arc<Link>,
+    link: Arc<RedisLink>,
     background: Background,
     connecting: Once,
 }
 
 struct RedisLedger {
-    link: Arc<Link>,
+    link: Arc<RedisLink>,
     loop_name: String,
     member: MemberId,
     news: Arc<Notify>,
@@ -43,11 +43,11 @@ pub fn validate_url(url: &Secret) -> anyhow::Result<()> {
 
 impl RedisFleet {
     pub fn new(url: Secret, host: &HostSettings, events: Emitter, background: Background) -> Self {
-        Self { link: Arc::new(Link::new(url, host, events)), background, connecting: Once::new() }
+        Self { link: Arc::new(RedisLink::new(url, host, events)), background, connecting: Once::new() }
     }
 
     /// It connects at first use, which leaves an embedding program time to choose its TLS provider.
-    fn link(&self) -> &Arc<Link> {
+    fn link(&self) -> &Arc<RedisLink> {
         self.connecting.call_once(|| self.background.spawn(self.link.clone().maintain()));
         &self.link
     }
@@ -63,7 +63,7 @@ impl Fleet for RedisFleet {
 
     async fn pauses(&self, remembered: BTreeSet<String>) -> watch::Receiver<BTreeSet<String>> {
         self.link.paused.send_modify(|paused| paused.extend(remembered));
-        let _too_slow = tokio::time::timeout(FIRST_CONTACT, self.link().tried.cancelled()).await;
+        let _too_slow = tokio::time::timeout(FIRST_READ_TIMEOUT, self.link().tried.cancelled()).await;
         self.link.paused.subscribe()
     }
 

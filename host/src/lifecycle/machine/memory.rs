@@ -10,9 +10,9 @@ use crate::clock::{Moment, Now};
 use crate::config::OnGiveUp;
 use crate::event::EventKind;
 use crate::lifecycle::messages::GaveUp;
-use crate::lifecycle::{Action, Health, Memory, Note, PastFailure, Version};
+use crate::lifecycle::{Action, Health, Note, PastFailure, SavedLoopState, Version};
 use crate::outcome::Reason;
-use crate::policy::flapping::Relapses;
+use crate::policy::flapping::FlapHistory;
 
 /// How far behind the journal's last success may be, while nothing fails.
 const SUCCESS_PERIOD: Duration = Duration::from_mins(1);
@@ -23,7 +23,7 @@ pub struct HealthRecord {
     last_failure: Option<Arc<PastFailure>>,
     /// `None` unless the latest iteration failed.
     failing_since: Option<Timestamp>,
-    pub relapses: Relapses,
+    pub flaps: FlapHistory,
     /// Failures in a row that an earlier process saw. They are shown, and count toward nothing.
     pub earlier_failures: u32,
     /// Until then the journal need not hear of a success. `None` means that it wants the next.
@@ -61,7 +61,7 @@ impl HealthRecord {
 }
 
 impl<V: Version> LoopMachine<V> {
-    pub(super) fn recall(&mut self, Memory { health, paused, passed, rolled_back }: Memory) {
+    pub(super) fn recall(&mut self, SavedLoopState { health, paused, passed, rolled_back }: SavedLoopState) {
         if self.health.has_any_outcome {
             return;
         }
@@ -93,7 +93,7 @@ impl<V: Version> LoopMachine<V> {
         self.health.has_any_outcome = true;
         // Lanes that share a key meet conflicts as a matter of course.
         if self.health.failing_since.is_none() && failure.failure.reason != Reason::Conflict {
-            self.health.relapses.add(failure.iteration, now);
+            self.health.flaps.add(failure.iteration, now);
         }
         self.health.failing_since.get_or_insert(failure.at);
         self.health.success_noted_until = None;

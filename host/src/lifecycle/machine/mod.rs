@@ -22,7 +22,7 @@ use crate::fleet::{Hold, MemberId, Membership, Report, Terms, Totals};
 use crate::outcome::Reason;
 
 /// How long a loop that is ending waits for the end of its last run to be on record.
-const LAST_RECORD: Duration = Duration::from_secs(1);
+const LAST_RECORD_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct LoopMachine<V> {
     host: Arc<HostSettings>,
@@ -266,7 +266,7 @@ impl<V: Version> LoopMachine<V> {
         self.revision += 1;
         self.discard_idle_lanes();
         self.lanes.forget_failures();
-        self.health.relapses = Default::default();
+        self.health.flaps = Default::default();
         if self.phase == Phase::Active {
             let settings = self.versions.current().settings();
             self.lanes.configure(settings.lanes(), settings.schedule.is_none().then_some(settings.wait_time));
@@ -346,7 +346,7 @@ impl<V: Version> LoopMachine<V> {
             return;
         }
         if self.phase != Phase::Active && self.lanes.running() == 0 {
-            self.closes_by.get_or_insert(now.moment + LAST_RECORD);
+            self.closes_by.get_or_insert(now.moment + LAST_RECORD_TIMEOUT);
         }
         if self.with_runs(now, Runs::advance) {
             self.lanes.pace(0, |pacing| pacing.start_run());

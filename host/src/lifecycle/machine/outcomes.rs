@@ -10,7 +10,7 @@ use crate::lifecycle::lanes::Activity;
 use crate::lifecycle::messages::GaveUp;
 use crate::lifecycle::{Action, EndedIteration, PastFailure, Version};
 use crate::outcome::{Failure, Reason};
-use crate::policy::pacing::{Setback, Step};
+use crate::policy::pacing::{FailureContext, Step};
 
 /// Conflicts in a row that earn a word of advice.
 const PERSISTENT_CONFLICTS: u32 = 10;
@@ -82,8 +82,8 @@ impl<V: Version> LoopMachine<V> {
 
     fn on_failure(&mut self, now: Moment, lane: u32, failure: &Failure, retry_after: Duration) -> Step {
         let (rules, draining) = (self.settings().pacing(), self.is_stop_requested());
-        let setback = Setback { reason: failure.reason, retry_after, draining, jitter: self.random.f64() };
-        let step = self.lanes.pace(lane, |pacing| pacing.failed(&rules, setback));
+        let context = FailureContext { reason: failure.reason, retry_after, draining, jitter: self.random.f64() };
+        let step = self.lanes.pace(lane, |pacing| pacing.failed(&rules, context));
 
         if !draining && let Some(failed) = self.versions.failed(failure.reason, step == Step::GiveUp) {
             let message = format!(
@@ -113,7 +113,7 @@ impl<V: Version> LoopMachine<V> {
         }
         self.lanes.pace(lane, |pacing| {
             pacing.carry_on();
-            Step::Continue(pacing.wait_after(&rules, setback))
+            Step::Continue(pacing.wait_after(&rules, context))
         })
     }
 

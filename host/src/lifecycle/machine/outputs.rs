@@ -41,7 +41,7 @@ impl<V: Version> LoopMachine<V> {
             throttle: self.membership.throttle().cloned(),
             barred: self.versions.barred().map(str::to_owned),
             is_on_probation: self.versions.is_on_probation(),
-            relapses: self.health.relapses,
+            flaps: self.health.flaps,
         }
     }
 }

@@ -8,9 +8,9 @@ use crate::event::{EventKind, RunCause, RunOutcome};
 use crate::lifecycle::{Action, Note, RunNote, RunProgress};
 use crate::policy::catch_up::{CatchUp, OpenRun, RunBook, whole_milliseconds};
 
-const RECORD_PATIENCE: Duration = Duration::from_secs(2);
+const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
 /// Bounds on how often the book is told that a run is still under way, which is ten times in `catch-up-window`.
-const SIGNS_OF_LIFE: [Duration; 2] = [Duration::from_secs(1), Duration::from_mins(1)];
+const ALIVE_NOTE_PERIODS: [Duration; 2] = [Duration::from_secs(1), Duration::from_mins(1)];
 
 /// Each step says whether it has moved on, so that another should follow.
 impl Runs {
@@ -31,7 +31,7 @@ impl Runs {
         self.request += 1;
         context.actions.push_back(Action::RecordEnd { request: self.request, run: note, book: closed.and(self.book) });
         let run = Run { is_in_book: closed.is_some(), ..run };
-        self.state = RunState::Recording { run, outcome, until: now.moment + RECORD_PATIENCE, is_kept: None };
+        self.state = RunState::Recording { run, outcome, until: now.moment + RECORD_TIMEOUT, is_kept: None };
     }
 
     pub(super) fn keep_open<V>(&mut self, context: &mut RunContext<'_, V>, run: Run) -> bool {
@@ -115,7 +115,7 @@ impl Runs {
             book.settled = book.settled.max(run.time);
         }
         self.write(context, book);
-        self.state = RunState::Confirming { run, outcome, until: context.now.moment + RECORD_PATIENCE };
+        self.state = RunState::Confirming { run, outcome, until: context.now.moment + RECORD_TIMEOUT };
     }
 
     /// As far as any other host can tell, a run whose end is not on record was interrupted.
@@ -166,5 +166,5 @@ fn closed<V>(book: RunBook, context: &RunContext<'_, V>, run: Run, outcome: RunO
 }
 
 fn sign_of_life_period<V>(context: &RunContext<'_, V>) -> Duration {
-    (context.settings.catch_up_window / 10).clamp(SIGNS_OF_LIFE[0], SIGNS_OF_LIFE[1])
+    (context.settings.catch_up_window / 10).clamp(ALIVE_NOTE_PERIODS[0], ALIVE_NOTE_PERIODS[1])
 }

@@ -22,7 +22,7 @@ use crate::fleet::{Membership, StoredBook};
 use crate::policy::catch_up::{Missed, RunBook, Timetable};
 
 /// Sleeps are on the monotonic clock, so this bounds how long a jump of the wall clock goes unnoticed.
-const MAX_NAP: Duration = Duration::from_secs(10);
+const MAX_SLEEP: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Runs {
@@ -239,7 +239,7 @@ impl Runs {
         self.next_time = self.tally.next_due.filter(|due| *due > now.wall).or_else(|| to_come(Duration::ZERO));
         let wake = if grace.is_zero() { self.next_time } else { to_come(grace) };
         self.wake_at =
-            now.moment + wake.map_or(MAX_NAP, |wake| wake.duration_since(now.wall).unsigned_abs().min(MAX_NAP));
+            now.moment + wake.map_or(MAX_SLEEP, |wake| wake.duration_since(now.wall).unsigned_abs().min(MAX_SLEEP));
     }
 }
 

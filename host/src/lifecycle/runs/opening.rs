@@ -13,7 +13,7 @@ use crate::policy::catch_up::{Missed, OpenRun, RunBook, Situation, Timetable, wh
 
 /// How late, beside a lease, a host that was free may start a run without that being a catch-up.
 const LATENESS: Duration = Duration::from_mins(1);
-const RECALL_PATIENCE: Duration = Duration::from_secs(5);
+const RECALL_TIMEOUT: Duration = Duration::from_secs(5);
 const UNKNOWN: &str = "the fleet has lost its record of runs, so nobody can tell whether it was run";
 
 /// Each step says whether it has moved on, so that another should follow.
@@ -45,7 +45,7 @@ impl Runs {
         if self.current_book(context).is_none_or(|book| book.open.is_some() && self.is_journal_shared) {
             self.request += 1;
             context.actions.push_back(Action::RecallBook { request: self.request });
-            self.state = RunState::Recalling { tenure, until: now.moment + RECALL_PATIENCE, answer: None };
+            self.state = RunState::Recalling { tenure, until: now.moment + RECALL_TIMEOUT, answer: None };
         } else {
             self.use_lock(context, &timetable, tenure, RecalledBook::Nothing);
         }

@@ -23,7 +23,7 @@ use crate::policy::schedule::Schedule;
 const FAULTS: usize = 100;
 const LEASE: Duration = Duration::from_secs(4);
 /// How long a loop has to get going once faults stop. It is above every wait, backoff and step of a clock.
-const PATIENCE: Duration = Duration::from_mins(3);
+const RECOVERY_TIME: Duration = Duration::from_mins(3);
 
 pub struct World {
     random: Rng,
@@ -76,7 +76,7 @@ enum Exchange {
 }
 
 #[derive(Clone, Copy)]
-enum Happening {
+enum SimulatedEvent {
     Timer(usize),
     IterationEnds(usize, usize),
     Exchange(usize),
@@ -158,7 +158,7 @@ impl World {
 
     fn account_for_every_time(&mut self) {
         let Some((_, period)) = self.steady_schedule else { return };
-        let (through, end) = (self.wall(0), self.now + PATIENCE);
+        let (through, end) = (self.wall(0), self.now + RECOVERY_TIME);
         while let Some(second) = self.times.first_unaccounted(through, period) {
             // Like a supervisor, which replaces a host that has exited.
             if let Some(host) = self.hosts.iter().position(|host| !host.expected.is_active) {
@@ -195,7 +195,7 @@ impl World {
     }
 
     fn run_until(&mut self, promise: &str, is_kept: impl Fn(&[Host]) -> bool) {
-        let end = self.now + PATIENCE;
+        let end = self.now + RECOVERY_TIME;
         while !is_kept(&self.hosts) {
             assert!(self.step(end), "{promise}");
         }
@@ -280,25 +280,25 @@ impl World {
             }
         };
         for (index, host) in self.hosts.iter().enumerate() {
-            consider(host.machine.wake_at(), Happening::Timer(index));
-            consider(host.journal_calls.next_done(), Happening::Journal(index));
+            consider(host.machine.wake_at(), SimulatedEvent::Timer(index));
+            consider(host.journal_calls.next_done(), SimulatedEvent::Journal(index));
             let exchange = host.exchange.as_ref().map(|(moment, _)| *moment).or(host.machine.report_due());
-            consider(exchange.unwrap_or(Moment::NEVER), Happening::Exchange(index));
+            consider(exchange.unwrap_or(Moment::NEVER), SimulatedEvent::Exchange(index));
             for (place, iteration) in host.iterations.iter().enumerate() {
                 let stopped = host.deadline(&iteration.permit).0 + iteration.lateness;
-                consider(iteration.returns.min(stopped), Happening::IterationEnds(index, place));
+                consider(iteration.returns.min(stopped), SimulatedEvent::IterationEnds(index, place));
             }
         }
-        self.strays.iter().enumerate().for_each(|(index, (moment, _))| consider(*moment, Happening::Stray(index)));
+        self.strays.iter().enumerate().for_each(|(index, (moment, _))| consider(*moment, SimulatedEvent::Stray(index)));
 
         self.now = at;
         match next {
             None => return false,
-            Some(Happening::Timer(host)) => self.give(host, Input::Timer),
-            Some(Happening::IterationEnds(host, place)) => self.end_iteration(host, place),
-            Some(Happening::Exchange(host)) => self.advance_exchange(host),
-            Some(Happening::Journal(host)) => self.serve_journal(host),
-            Some(Happening::Stray(index)) => {
+            Some(SimulatedEvent::Timer(host)) => self.give(host, Input::Timer),
+            Some(SimulatedEvent::IterationEnds(host, place)) => self.end_iteration(host, place),
+            Some(SimulatedEvent::Exchange(host)) => self.advance_exchange(host),
+            Some(SimulatedEvent::Journal(host)) => self.serve_journal(host),
+            Some(SimulatedEvent::Stray(index)) => {
                 let (_, report) = self.strays.swap_remove(index);
                 self.deliver(&report);
             }

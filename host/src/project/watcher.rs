@@ -18,13 +18,13 @@ const EXTENSIONS: [&str; 17] = [
 /// Each source's inode, size and time of change.
 type Stamps = BTreeMap<PathBuf, (u64, u64, i64, i64)>;
 
-pub struct Saves {
+pub struct SourceWatcher {
     folder: PathBuf,
     written_by_loop: Arc<[PathBuf]>,
     seen: Stamps,
 }
 
-impl Saves {
+impl SourceWatcher {
     /// Make it before the first build, so that no save falls between. All paths have their links resolved.
     pub async fn new(folder: &Path, written_by_loop: Vec<PathBuf>) -> Self {
         let mut saves =

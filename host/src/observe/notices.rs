@@ -10,24 +10,24 @@ const KEPT: usize = 20;
 
 /// Most loops never have any.
 #[derive(Default)]
-pub struct Remarks(Mutex<Option<Box<Remarked>>>);
+pub struct NoticeLog(Mutex<Option<Box<Notices>>>);
 
 #[derive(Clone, Default, Serialize)]
-pub struct Remarked {
+pub struct Notices {
     /// Of the version that runs now.
-    pub denials: Vec<Remark>,
+    pub denials: Vec<Notice>,
     /// Reloads, rejections and rollbacks, oldest first.
-    pub versions: Vec<Remark>,
+    pub versions: Vec<Notice>,
     /// Why the plugin's file is not what runs, until it is.
     #[serde(skip)]
-    pub rejection: Option<Remark>,
+    pub rejection: Option<Notice>,
     /// The plugin's source holds code that was rolled back, as far as the host has looked.
     #[serde(skip)]
     pub is_source_barred: bool,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Remark {
+pub struct Notice {
     pub at: Timestamp,
     pub event: &'static str,
     pub message: String,
@@ -35,51 +35,51 @@ pub struct Remark {
     pub digest: Option<String>,
 }
 
-impl Remarks {
-    pub fn get(&self) -> Remarked {
+impl NoticeLog {
+    pub fn get(&self) -> Notices {
         self.0.lock().as_deref().cloned().unwrap_or_default()
     }
 
     /// It stands until it is replaced, or `None` says that a reload has gone through.
     pub fn set_rejection(&self, why: Option<&str>) {
-        let mut remarked = self.0.lock();
-        if why.is_some() || remarked.is_some() {
-            remarked.get_or_insert_default().rejection = why.map(|why| Remark::new("reload-rejected", why, None));
+        let mut notices = self.0.lock();
+        if why.is_some() || notices.is_some() {
+            notices.get_or_insert_default().rejection = why.map(|why| Notice::new("reload-rejected", why, None));
         }
     }
 
     pub fn set_source_barred(&self, is_barred: bool) {
-        let mut remarked = self.0.lock();
-        if is_barred || remarked.is_some() {
-            remarked.get_or_insert_default().is_source_barred = is_barred;
+        let mut notices = self.0.lock();
+        if is_barred || notices.is_some() {
+            notices.get_or_insert_default().is_source_barred = is_barred;
         }
     }
 }
 
-impl Remark {
+impl Notice {
     fn new(event: &'static str, message: &str, digest: Option<&String>) -> Self {
         Self { at: Timestamp::now(), event, message: message.to_owned(), digest: digest.cloned() }
     }
 }
 
-impl Sink for Remarks {
+impl Sink for NoticeLog {
     fn record(&self, event: &Event) {
-        let remark = match &event.kind {
-            EventKind::Denied { message } => Remark::new("denied", message, None),
-            EventKind::Reloaded { digest, message } => Remark::new("reloaded", message, Some(digest)),
-            EventKind::RolledBack { digest, message } => Remark::new("rolled-back", message, Some(digest)),
-            EventKind::ReloadRejected { digest, message } => Remark::new("reload-rejected", message, Some(digest)),
+        let notice = match &event.kind {
+            EventKind::Denied { message } => Notice::new("denied", message, None),
+            EventKind::Reloaded { digest, message } => Notice::new("reloaded", message, Some(digest)),
+            EventKind::RolledBack { digest, message } => Notice::new("rolled-back", message, Some(digest)),
+            EventKind::ReloadRejected { digest, message } => Notice::new("reload-rejected", message, Some(digest)),
             _ => return,
         };
-        let mut remarked = self.0.lock();
-        let Remarked { denials, versions, is_source_barred, .. } = &mut **remarked.get_or_insert_default();
+        let mut notices = self.0.lock();
+        let Notices { denials, versions, is_source_barred, .. } = &mut **notices.get_or_insert_default();
         if matches!(event.kind, EventKind::Reloaded { .. } | EventKind::RolledBack { .. }) {
             denials.clear();
         }
         *is_source_barred |= matches!(event.kind, EventKind::RolledBack { .. });
-        let list = if remark.digest.is_none() { denials } else { versions };
+        let list = if notice.digest.is_none() { denials } else { versions };
         list.drain(..(list.len() + 1).saturating_sub(KEPT));
-        list.push(remark);
+        list.push(notice);
     }
 
     fn wants_routine(&self, _: Level) -> bool {
