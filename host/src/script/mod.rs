@@ -1,10 +1,13 @@
-//! One run of a scenario, as the capabilities see it: it answers their calls, and keeps an account of them.
+//! One run of a scenario, as the capabilities see it: it answers their calls, and keeps a log of them.
 
 mod answers;
 mod effects;
+mod names;
 mod opening;
+mod random;
 mod state;
 mod steps;
+mod unanswered;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,13 +17,15 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-pub use self::answers::{Answer, Unanswered};
-use self::answers::{RandomBytes, Uses};
+pub use self::answers::Answer;
+use self::answers::Uses;
 pub use self::effects::CallLog;
 pub use self::opening::{Opening, Readings};
+use self::random::RandomBytes;
 pub use self::state::ScriptedState;
 pub use self::steps::Alignment;
 use self::steps::StepCursor;
+pub use self::unanswered::Unanswered;
 use crate::clock::{Moment, Now};
 use crate::event::{Emitter, EventKind};
 use crate::postgres::Pool;
