@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::compare::{self, Mismatch};
+use super::{Mismatch, compare};
 use super::{Mode, Played, Player};
 use crate::scenario::{Cell, Data, Expect, Fault, ScenarioFile, pattern};
 use crate::script::abridged;

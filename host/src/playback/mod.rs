@@ -2,6 +2,7 @@
 
 mod compare;
 mod database;
+mod diff;
 mod folders;
 mod handler;
 mod kills;
@@ -15,8 +16,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
-pub use self::compare::{Mismatch, mismatches, show_unanswered};
+pub use self::compare::{mismatches, show_unanswered};
 use self::database::{Rows, ScratchDatabase};
+pub use self::diff::Mismatch;
 pub use self::kills::{KillReport, MAX_POINTS, kill_everywhere};
 use crate::binary::Binary;
 use crate::config::Source;
