@@ -8,7 +8,8 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi_http::WasiHttpView;
 
-use super::unit::{Access, Capability, Effects, GrantContext, InstanceContext};
+use super::InstanceContext;
+use super::unit::{Access, Capability, Effects, GrantContext};
 use crate::config::LoopSettings;
 use crate::error::Error;
 use crate::outcome::Failure;

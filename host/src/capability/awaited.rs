@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, InputStream, OutputStream, Pollable, StreamResult};
 
-use super::unit::InstanceContext;
+use super::InstanceContext;
 use crate::clock::Moment;
 use crate::postgres::without_strings;
 use crate::scenario::pattern::on_one_line;

@@ -10,10 +10,11 @@ use wasmtime_wasi::p2::{DynPollable, Pollable};
 use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtxBuilder};
 use wasmtime_wasi_http::WasiHttpView;
 
+use super::InstanceContext;
 use super::awaited::Awaited;
 use super::inputs::Inputs;
 use super::preview1::stand_in;
-use super::unit::{Access, Capability, GrantContext, InstanceContext};
+use super::unit::{Access, Capability, GrantContext};
 use crate::clock::Moment;
 use crate::error::Error;
 use crate::outcome::Failure;

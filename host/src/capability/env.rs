@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use wasmtime_wasi::WasiCtxBuilder;
 
-use super::unit::{Capability, GrantContext, InstanceContext};
+use super::InstanceContext;
+use super::unit::{Capability, GrantContext};
 use crate::config::Secret;
 use crate::error::Error;
 use crate::outcome::Failure;

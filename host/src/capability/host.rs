@@ -7,10 +7,11 @@ use wasmtime::component::Linker;
 use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi_http::WasiHttpView;
 
+use super::InstanceContext;
 use super::bindings::wasm_iterate::plugin::host::{self as wit, Host};
 use super::bindings::wasm_iterate::plugin::schedule;
 use super::inputs::Inputs;
-use super::unit::{Access, Capability, GrantContext, HasAccess, InstanceContext};
+use super::unit::{Access, Capability, GrantContext, HasAccess};
 use crate::error::Error;
 use crate::outcome::Failure;
 use crate::scenario::StepKind;

@@ -12,6 +12,7 @@ mod grants;
 mod host;
 mod http;
 mod inputs;
+mod instance;
 mod limits;
 mod output;
 mod polling;
@@ -29,9 +30,9 @@ mod unit;
 
 pub use self::all::{GRANT_SETTINGS, denied_imports};
 pub use self::grants::Grants;
+pub use self::instance::InstanceContext;
 pub use self::limits::{LimitExceeded, MAX_HANDLES, MAX_HOST_CALL_BYTES, MAX_TABLE_ELEMENTS};
 #[cfg(fuzzing)]
 pub use self::postgres::decode::rows as decode_rows;
 pub use self::private_folders::PrivateFolders;
 pub use self::sandbox::{OFFERED, Sandbox, link, link_preview1};
-pub use self::unit::InstanceContext;

@@ -14,7 +14,8 @@ use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
-use super::unit::{Capability, GrantContext, InstanceContext};
+use super::InstanceContext;
+use super::unit::{Capability, GrantContext};
 use crate::error::Error;
 use crate::event::EventKind;
 use crate::outcome::Failure;

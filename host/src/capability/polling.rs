@@ -13,8 +13,9 @@ use wasmtime_wasi_http::WasiHttpView;
 use wasmtime_wasi_http::p2::body::HostFutureTrailers;
 use wasmtime_wasi_http::p2::types::HostFutureIncomingResponse;
 
+use super::InstanceContext;
 use super::inputs::Inputs;
-use super::unit::{Access, Capability, GrantContext, InstanceContext};
+use super::unit::{Access, Capability, GrantContext};
 use crate::error::Error;
 use crate::outcome::Failure;
 use crate::scenario::{PollableKind, StepKind};

@@ -9,10 +9,11 @@ use wasmtime_wasi::p2::bindings::random::{insecure_seed, random};
 use wasmtime_wasi::random::WasiRandomView;
 use wasmtime_wasi_http::WasiHttpView;
 
+use super::InstanceContext;
 use super::inputs::Inputs;
 use super::limits::MAX_HOST_CALL_BYTES;
 use super::preview1;
-use super::unit::{Access, Capability, GrantContext, InstanceContext};
+use super::unit::{Access, Capability, GrantContext};
 use crate::error::Error;
 use crate::outcome::Failure;
 use crate::scenario::StepKind;

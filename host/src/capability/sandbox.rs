@@ -8,10 +8,11 @@ use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::{WasiCtxBuilder, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtxView, WasiHttpView};
 
+use super::InstanceContext;
 use super::all::{Capabilities, HasCapabilities};
 use super::grants::Grants;
 use super::limits::{Limits, MAX_HANDLES};
-use super::unit::{Effects, InstanceContext};
+use super::unit::Effects;
 use crate::outcome::Failure;
 use crate::policy::blame::Evidence;
 use crate::supervisor::IterationClock;

@@ -10,10 +10,11 @@ use wasmtime::component::Linker;
 use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi_http::WasiHttpView;
 
+use super::InstanceContext;
 use super::awaited::Awaited;
 use super::bindings::wasm_iterate::plugin::state::{self as wit, Host};
 use super::inputs::Inputs;
-use super::unit::{Access, Capability, Effects, GrantContext, HasAccess, InstanceContext};
+use super::unit::{Access, Capability, Effects, GrantContext, HasAccess};
 use crate::clock::Moment;
 use crate::event::EventKind;
 use crate::outcome::Failure;

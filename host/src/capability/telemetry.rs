@@ -8,8 +8,9 @@ use wasmtime::component::Linker;
 use wasmtime_wasi::WasiCtxBuilder;
 use wasmtime_wasi_http::WasiHttpView;
 
+use super::InstanceContext;
 use super::bindings::wasm_iterate::plugin::telemetry::{self as wit, Host, Pairs};
-use super::unit::{Access, Capability, GrantContext, HasAccess, InstanceContext};
+use super::unit::{Access, Capability, GrantContext, HasAccess};
 use crate::error::Error;
 use crate::event::{EventKind, Level};
 use crate::outcome::Failure;

@@ -20,7 +20,8 @@ use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
 use wasmtime_wasi_http::WasiHttpView;
 
 use self::paths::{FileUse, Paths, Place};
-use super::unit::{Access, Capability, GrantContext, InstanceContext};
+use super::InstanceContext;
+use super::unit::{Access, Capability, GrantContext};
 use crate::config::DirGrant;
 use crate::error::Error;
 use crate::event::EventKind;

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::capability::InstanceContext;
 use crate::capability::awaited::Awaited;
 use crate::capability::inputs::Inputs;
-use crate::capability::unit::InstanceContext;
 use crate::recording::snapshot;
 use crate::scenario::{FileNeed, guest_path};
 

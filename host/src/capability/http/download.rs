@@ -12,8 +12,8 @@ use tokio::time::Sleep;
 use wasmtime_wasi_http::Error;
 
 use super::noted::NotedRequest;
+use crate::capability::InstanceContext;
 use crate::capability::awaited::{Awaited, Wait};
-use crate::capability::unit::InstanceContext;
 use crate::clock::Moment;
 
 const UNREAD_FRAMES: usize = 4;

@@ -5,8 +5,8 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
 use wasmtime_wasi_http::Error;
 
+use crate::capability::InstanceContext;
 use crate::capability::awaited::without_query;
-use crate::capability::unit::InstanceContext;
 use crate::traces::CallSpan;
 
 const KNOWN_METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"];

@@ -6,8 +6,8 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
 
 use super::noted::NotedQuery;
+use crate::capability::InstanceContext;
 use crate::capability::awaited::{Awaited, Wait};
-use crate::capability::unit::InstanceContext;
 use crate::clock::Moment;
 use crate::postgres::{Error, Reply, Statement};
 use crate::traces::{CallSpan, statement_attributes};

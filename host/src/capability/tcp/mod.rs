@@ -23,7 +23,8 @@ use wasmtime_wasi::sockets::{SocketAddrUse, WasiSocketsView};
 use wasmtime_wasi_http::WasiHttpView;
 
 use self::routes::{Route, Routes};
-use super::unit::{Access, Capability, GrantContext, HasAccess, InstanceContext};
+use super::InstanceContext;
+use super::unit::{Access, Capability, GrantContext, HasAccess};
 use crate::config::LoopSettings;
 use crate::error::Error;
 use crate::outcome::Failure;

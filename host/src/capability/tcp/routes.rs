@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::capability::InstanceContext;
 use crate::capability::awaited::Awaited;
-use crate::capability::unit::InstanceContext;
 use crate::config::Endpoint;
 
 const ADDRESSES_KEPT: usize = 256;
