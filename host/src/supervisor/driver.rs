@@ -7,9 +7,9 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::IterationClock;
 use super::context::{HostContext, LoopContext};
 use super::handler::Handler;
-use super::iteration::IterationClock;
 use super::journal::LoopJournal;
 use super::lane::{Lane, TaskTimers};
 use super::record::LaneRecord;

@@ -6,8 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::IterationClock;
 use super::alarm::Alarm;
-use super::iteration::IterationClock;
 use crate::clock::Moment;
 use crate::outcome::{Failure, Next, Outcome, Reason};
 use crate::text::Exact;

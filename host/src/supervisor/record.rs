@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::iteration::IterationClock;
+use super::IterationClock;
 use crate::clock::Moment;
 use crate::outcome::Reason;
 
