@@ -1,6 +1,8 @@
 //! Wiring: a host and its loops, reloads, the drain and the exit status.
 
 #[cfg(feature = "cli")]
+pub mod config_source;
+#[cfg(feature = "cli")]
 mod drain;
 mod host;
 #[cfg(feature = "cli")]
@@ -10,7 +12,9 @@ mod plugin_loops;
 #[cfg(feature = "plugins")]
 pub mod prepare;
 #[cfg(feature = "cli")]
-pub mod reload;
+mod reload;
+#[cfg(feature = "cli")]
+mod reload_causes;
 #[cfg(feature = "plugins")]
 mod sampler;
 #[cfg(feature = "cli")]

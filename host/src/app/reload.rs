@@ -2,19 +2,18 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::signal::unix::Signal;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::watch;
 
+use super::Host;
+use super::config_source::{ConfigSource, Purpose};
 use super::prepare::{Compilations, LoopRequest, Prepared};
+use super::reload_causes::{Causes, ReloadSources};
 use super::watch::Watcher;
-use super::{Host, kernel_limits};
-use crate::admin::ReloadRequest;
-use crate::config::{Config, LoopConfig, Source};
+use crate::config::{Config, LoopConfig};
 use crate::error::Error;
 use crate::event::EventKind;
 use crate::lifecycle::Command;
@@ -25,48 +24,10 @@ use crate::registry::RegisteredLoop;
 /// How long a reload waits for the TOML file and the files that it names.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What to run, in a form that can be read again for a reload.
-pub struct ConfigSource {
-    pub read: Arc<dyn Fn() -> anyhow::Result<Config> + Send + Sync>,
-    /// The TOML file, if there is one.
-    pub file: Option<PathBuf>,
-    pub purpose: Purpose,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Serve,
-    /// It makes one run of one loop, and exits as that does.
-    OneRun,
-    /// Each reload starts its loop anew, even one that is waiting or has ended.
-    Develop {
-        compiles_quickly: bool,
-    },
-}
-
 pub struct Reloader<'a> {
     pub host: &'a Host,
     pub config_source: ConfigSource,
     pub pauses: watch::Receiver<BTreeSet<String>>,
-}
-
-/// Where reloads come from.
-pub struct ReloadSources {
-    pub hangups: Signal,
-    pub requests: mpsc::Receiver<ReloadRequest>,
-    pub watcher: Watcher,
-}
-
-/// What has been asked for since the last reload ended.
-#[derive(Default)]
-struct Causes {
-    /// An operator asked for every loop, or for these. That gives rolled-back code another chance.
-    asked_for_all: bool,
-    asked_for: HashSet<String>,
-    /// Plugins, or the TOML file, that have changed.
-    changed: HashSet<Source>,
-    by_signal: bool,
-    replies: Vec<oneshot::Sender<Result<String, String>>>,
 }
 
 /// What a reload would do, before anything is loaded.
@@ -78,17 +39,6 @@ struct Differences {
     removed: Vec<Arc<RegisteredLoop>>,
     host_lanes: HostLanes,
     file_changed: bool,
-}
-
-impl ConfigSource {
-    /// Reads on a thread that may wait for a stalled file.
-    pub async fn read(&self) -> anyhow::Result<(Config, HostLanes)> {
-        let read = self.read.clone();
-        tokio::task::spawn_blocking(move || {
-            read().and_then(|config| kernel_limits::check(&config.loops).map(|lanes| (config, lanes)))
-        })
-        .await?
-    }
 }
 
 impl Reloader<'_> {
@@ -240,33 +190,4 @@ fn runs_as_written(registered: &RegisteredLoop, config: &LoopConfig) -> bool {
         *plugin.source.read() == config.source && *plugin.driver.handler().grants.settings == config.settings
     });
     is_the_same && !registered.running.view().is_removed
-}
-
-impl ReloadSources {
-    /// Waits for a cause. Dropping the future loses nothing.
-    async fn add_next(&mut self, causes: &mut Causes) {
-        tokio::select! {
-            Some(()) = self.hangups.recv() => {
-                causes.asked_for_all = true;
-                causes.by_signal = true;
-            }
-            Some(request) = self.requests.recv() => {
-                causes.asked_for_all |= request.loop_name.is_none();
-                causes.asked_for.extend(request.loop_name);
-                causes.replies.push(request.reply);
-            }
-            changed = self.watcher.changes() => causes.changed.extend(changed),
-        }
-    }
-}
-
-impl Causes {
-    fn is_asked_for(&self, name: &str) -> bool {
-        self.asked_for_all || self.asked_for.contains(name)
-    }
-
-    /// Whether an edit of this loop in the file is applied.
-    fn covers(&self, name: &str) -> bool {
-        self.is_asked_for(name) || !self.changed.is_empty()
-    }
 }

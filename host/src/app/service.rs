@@ -9,8 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use super::config_source::{ConfigSource, Purpose};
 use super::drain::{Exit, drain};
-use super::reload::{ConfigSource, Purpose, ReloadSources, Reloader};
+use super::reload::Reloader;
+use super::reload_causes::ReloadSources;
 use super::watch::Watcher;
 use super::{Host, signals};
 use crate::admin::{AdminState, ReloadChannel, Server};

@@ -10,7 +10,7 @@ use super::flags::{HostFlags, LoopFlags};
 use super::target::RunArgs;
 use super::{FAILURE, build, run};
 use crate::admin::ReloadRequest;
-use crate::app::reload::{ConfigSource, Purpose};
+use crate::app::config_source::{ConfigSource, Purpose};
 use crate::config::{Config, OnGiveUp};
 use crate::project::{Language, Project, SourceWatcher, announce};
 

@@ -10,7 +10,7 @@ use jiff::civil::DateTime;
 use super::target::RunArgs;
 use super::{CUT_OFF, FAILURE, status_of_refusal};
 use crate::admin::{ReloadChannel, ReloadRequest};
-use crate::app::reload::{ConfigSource, Purpose};
+use crate::app::config_source::{ConfigSource, Purpose};
 use crate::app::{Exit, service};
 use crate::config::{self, Config, HostSettings, LogFormat, LoopConfig, OnGiveUp};
 use crate::event::EventKind;
