@@ -53,11 +53,11 @@ impl Error {
         Self::TooLarge("the result is larger than 32MiB; add a LIMIT, or select less".into())
     }
 
-    /// The SQLSTATE, if the server gave one.
     pub fn is_missing_table(&self) -> bool {
         self.code() == Some("42P01")
     }
 
+    /// The SQLSTATE, if the server gave one.
     pub fn code(&self) -> Option<&str> {
         if let Self::Server(error) = self { Some(&error.code) } else { None }
     }

@@ -23,6 +23,13 @@ pub fn without_strings(sql: &str) -> String {
     pieces(sql).map(|(piece, text)| if matches!(piece, Piece::String) { "?" } else { text }).collect()
 }
 
+/// The word that says what kind of statement it is, past any comments and parentheses.
+pub fn first_word(sql: &str) -> &str {
+    let is_code = |(piece, text): &(Piece, &str)| !matches!((piece, text.trim()), (Piece::Comment, _) | (_, "" | "("));
+    let first = pieces(sql).find(is_code).map(|(_, text)| text);
+    first.filter(|text| text.bytes().all(|byte| byte.is_ascii_alphabetic())).unwrap_or_default()
+}
+
 /// Divides it as Postgres does. A string or a comment that never ends takes the rest with it.
 fn pieces(mut sql: &str) -> impl Iterator<Item = (Piece, &str)> {
     fn after<'a>(text: &'a str, end: &str) -> &'a str {
@@ -112,6 +119,12 @@ mod tests {
         ] {
             assert!(!without_literals(sql).contains("private") && !without_strings(sql).contains("private"), "{sql}");
         }
+    }
+
+    #[test]
+    fn the_first_word_comes_after_comments_which_may_nest() {
+        assert_eq!(first_word(" -- a\n /* b /* c */ vacuum */ ((Select* from t))"), "Select");
+        assert_eq!([first_word(""), first_word("'select'"), first_word("select_1")], [""; 3]);
     }
 
     proptest! {

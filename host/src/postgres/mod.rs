@@ -26,7 +26,7 @@ pub use allowance::{Allowance, HeldBytes};
 pub use connection::Connection;
 pub use error::{Error, ServerError};
 pub use listener::{ListenError, Listener};
-pub use literals::{without_literals, without_strings};
+pub use literals::{first_word, without_literals, without_strings};
 pub use pool::{Pool, Pooled};
 pub use request::Pipeline;
 pub use rows::{Row, Rows};

@@ -70,14 +70,7 @@ impl Statement {
 
     /// Whether it may pass values, and can share a transaction with a statement before it, as `vacuum` cannot.
     pub(super) fn is_query(&self) -> bool {
-        let mut sql = self.sql.as_str();
-        loop {
-            sql = sql.trim_start_matches(|c: char| c.is_whitespace() || c == '(');
-            let comment = [("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| sql.starts_with(start));
-            let Some((_, end)) = comment else { break };
-            sql = sql.split_once(end).unwrap_or_default().1;
-        }
-        let word = sql.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        let word = super::first_word(&self.sql);
         ["select", "with", "insert", "update", "delete", "merge", "values", "table", "fetch", "execute"]
             .iter()
             .any(|verb| verb.eq_ignore_ascii_case(word))
