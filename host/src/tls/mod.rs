@@ -12,6 +12,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 
+#[cfg(feature = "plugins")]
+pub const UNKNOWN_ISSUER: &str = "its certificate has an unknown issuer; trust a private authority with --ca-file FILE";
+
 /// The system's roots, and those of a `ca-file`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trust(Arc<[CertificateDer<'static>]>);

@@ -26,10 +26,9 @@ impl From<NameNotFound> for Error {
 pub fn translate(error: hyper_util::client::legacy::Error) -> SendError {
     if let Some(tls) = cause::<rustls::Error>(&error) {
         let (code, advice) = match tls {
-            rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => (
-                Error::TlsCertificateError,
-                "its certificate has an unknown issuer; trust a private authority with --ca-file FILE".into(),
-            ),
+            rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
+                (Error::TlsCertificateError, crate::tls::UNKNOWN_ISSUER.into())
+            }
             rustls::Error::InvalidCertificate(_) => (Error::TlsCertificateError, tls.to_string()),
             _ => (Error::TlsProtocolError, tls.to_string()),
         };

@@ -74,7 +74,7 @@ pub async fn connect(
         input.decrypt().map_err(|error| match error.downcast_ref() {
             Some(rustls::Error::InvalidMessage(_)) => not_tls("its answer was not TLS"),
             Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
-                anyhow!("its certificate has an unknown issuer; trust a private authority with --ca-file FILE")
+                anyhow!(crate::tls::UNKNOWN_ISSUER)
             }
             _ => error,
         })?;
