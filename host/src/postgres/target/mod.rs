@@ -1,6 +1,7 @@
 //! What a connection string means, which is what it means to libpq.
 
 mod files;
+mod keywords;
 mod parameters;
 mod text;
 mod tls;

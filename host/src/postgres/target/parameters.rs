@@ -5,60 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, anyhow, bail};
 
-/// Every keyword of libpq 18, with its variable. `PGCLIENTENCODING` is about a terminal, and is left out.
-const KEYWORDS: &[(&str, Option<&str>)] = &[
-    ("application_name", Some("PGAPPNAME")),
-    ("channel_binding", Some("PGCHANNELBINDING")),
-    ("client_encoding", None),
-    ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
-    ("dbname", Some("PGDATABASE")),
-    ("fallback_application_name", None),
-    ("gssdelegation", Some("PGGSSDELEGATION")),
-    ("gssencmode", Some("PGGSSENCMODE")),
-    ("gsslib", Some("PGGSSLIB")),
-    ("host", Some("PGHOST")),
-    ("hostaddr", Some("PGHOSTADDR")),
-    ("keepalives", None),
-    ("keepalives_count", None),
-    ("keepalives_idle", None),
-    ("keepalives_interval", None),
-    ("krbsrvname", Some("PGKRBSRVNAME")),
-    ("load_balance_hosts", Some("PGLOADBALANCEHOSTS")),
-    ("max_protocol_version", Some("PGMAXPROTOCOLVERSION")),
-    ("min_protocol_version", Some("PGMINPROTOCOLVERSION")),
-    ("oauth_client_id", None),
-    ("oauth_client_secret", None),
-    ("oauth_issuer", None),
-    ("oauth_scope", None),
-    ("options", Some("PGOPTIONS")),
-    ("passfile", Some("PGPASSFILE")),
-    ("password", Some("PGPASSWORD")),
-    ("port", Some("PGPORT")),
-    ("replication", None),
-    ("require_auth", Some("PGREQUIREAUTH")),
-    ("requirepeer", Some("PGREQUIREPEER")),
-    ("requiressl", Some("PGREQUIRESSL")),
-    ("scram_client_key", None),
-    ("scram_server_key", None),
-    ("service", Some("PGSERVICE")),
-    ("ssl_max_protocol_version", Some("PGSSLMAXPROTOCOLVERSION")),
-    ("ssl_min_protocol_version", Some("PGSSLMINPROTOCOLVERSION")),
-    ("sslcert", Some("PGSSLCERT")),
-    ("sslcertmode", Some("PGSSLCERTMODE")),
-    ("sslcompression", Some("PGSSLCOMPRESSION")),
-    ("sslcrl", Some("PGSSLCRL")),
-    ("sslcrldir", Some("PGSSLCRLDIR")),
-    ("sslkey", Some("PGSSLKEY")),
-    ("sslkeylogfile", None),
-    ("sslmode", Some("PGSSLMODE")),
-    ("sslnegotiation", Some("PGSSLNEGOTIATION")),
-    ("sslpassword", None),
-    ("sslrootcert", Some("PGSSLROOTCERT")),
-    ("sslsni", Some("PGSSLSNI")),
-    ("target_session_attrs", Some("PGTARGETSESSIONATTRS")),
-    ("tcp_user_timeout", None),
-    ("user", Some("PGUSER")),
-];
+use super::keywords::KEYWORDS;
 
 /// What to do in place of other drivers' options, by their names in lower case.
 const FOREIGN: &[(&[&str], &str)] = &[
@@ -75,10 +22,6 @@ const FOREIGN: &[(&[&str], &str)] = &[
 
 /// Those that have yet to be taken, each with the variable that it came from.
 pub struct Parameters(BTreeMap<&'static str, (String, Option<&'static str>)>);
-
-pub fn is_known(keyword: &str) -> bool {
-    KEYWORDS.iter().any(|(known, _)| *known == keyword)
-}
 
 impl Parameters {
     pub fn gather(text: &str) -> anyhow::Result<Self> {

@@ -39,7 +39,7 @@ fn parse_url(text: &str) -> anyhow::Result<Vec<(String, String)>> {
         pairs.push(match (decode(keyword)?, decode(value)?) {
             (keyword, value) if keyword == "ssl" && value == "true" => ("sslmode".into(), "require".into()),
             // What comes before an @ may be part of a password.
-            (keyword, _) if query.contains('@') && !super::parameters::is_known(&keyword) => {
+            (keyword, _) if query.contains('@') && !super::keywords::is_known(&keyword) => {
                 bail!("the URL has an option that is not known; {ENCODE}")
             }
             pair => pair,
