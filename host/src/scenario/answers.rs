@@ -143,6 +143,11 @@ pub enum TcpFault {
     BadTls,
 }
 
+/// A fault's name, as a file has it.
+pub fn spelling(fault: impl Serialize) -> String {
+    serde_json::to_value(fault).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
 impl HttpAnswer {
     pub(super) fn problem(&self) -> Option<String> {
         let is_request = self.request.split_once(' ').is_some_and(|(method, url)| {

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::answers::{Headers, HttpAnswer, HttpFault, QueryAnswer, QueryFault, Talk, TcpAnswer, TcpFault};
+pub use self::answers::{Headers, HttpAnswer, HttpFault, QueryAnswer, QueryFault, Talk, TcpAnswer, TcpFault, spelling};
 pub use self::expect::{Expect, ExpectedOutcome, Outcomes};
 pub use self::files::{FileEntry, FileNeed, Files, guest_path};
 pub use self::read::ScenarioFile;

@@ -17,7 +17,7 @@ use super::backend::HttpBackend;
 use super::error::SendError;
 use super::faults::error_of;
 use crate::recording::without_credentials;
-use crate::scenario::{Data, HttpAnswer, HttpFault, pattern};
+use crate::scenario::{Data, HttpAnswer, HttpFault, pattern, spelling};
 use crate::script::{Answer, Script};
 use crate::text::Rounded;
 
@@ -113,7 +113,7 @@ fn failure(code: Error) -> SendError {
 }
 
 fn describe(answer: &HttpAnswer) -> String {
-    let (after, fault) = (Rounded(answer.after.0), answer.fault.map(|fault| format!("{fault:?}").to_lowercase()));
+    let (after, fault) = (Rounded(answer.after.0), answer.fault.map(spelling));
     match (answer.status, fault) {
         (None, Some(_)) if answer.fault == Some(HttpFault::Silence) => "no answer".into(),
         (None, Some(fault)) => format!("{fault} after {after}"),

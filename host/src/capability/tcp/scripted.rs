@@ -16,7 +16,7 @@ use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, Stream
 use super::Streams;
 use super::routes::Routes;
 use crate::clock::Moment;
-use crate::scenario::{Data, Talk, TcpAnswer, TcpFault};
+use crate::scenario::{Data, Talk, TcpAnswer, TcpFault, spelling};
 use crate::script::{Answer, Script};
 
 const WRITE_BYTES: usize = 64 << 20;
@@ -79,7 +79,7 @@ async fn connect(script: Arc<Script>, routes: Routes, address: SocketAddr) -> Re
     let Some(answer) = script.answer(|answer: &TcpAnswer| script.is_address_of(&answer.address, address)) else {
         return script.stop_unanswered::<TcpAnswer, _>(asked).await;
     };
-    script.trace(|| (asked, answer.fault.map_or("connected".into(), |fault| format!("{fault:?}").to_lowercase())));
+    script.trace(|| (asked, answer.fault.map_or("connected".into(), spelling)));
     script.wait_for_answer(answer.after).await;
     match answer.fault {
         None => {}
