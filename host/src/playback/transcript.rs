@@ -15,6 +15,7 @@ use crate::scenario::Scenario;
 
 const LOG_LINES: usize = 15;
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
+const OUTPUT_CUT: &str = "(the output went beyond 256MiB, and the rest is not compared)";
 
 pub struct Transcript {
     mode: Mode,
@@ -71,7 +72,8 @@ impl Sink for Transcript {
                 if heard.output_bytes < MAX_OUTPUT_BYTES =>
             {
                 heard.output_bytes += size_of::<String>() + message.len();
-                heard.output.push(message.clone());
+                let is_last = heard.output_bytes >= MAX_OUTPUT_BYTES;
+                heard.output.push(if is_last { OUTPUT_CUT.into() } else { message.clone() });
             }
             _ => {}
         }
