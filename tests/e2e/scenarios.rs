@@ -163,6 +163,7 @@ fn killing_everywhere_finds_an_end_that_differs() {
     let log = test("iterations = 2", &["state.bump a", "state.checkpoint", "state.bump b"], "", "--kill-everywhere", 1);
     log.mentions("killed after a checkpoint in iteration 2:").mentions("- a = 2\n    + a = 3");
     test("iterations = 2", &["state.bump a", "state.bump b"], "", "--kill-everywhere", 0);
+    test("", &["file.resize /d/a 1"], "[files]\n'/d/a' = 'abc'", "--kill-everywhere", 0).mentions("killed at 5 points");
 
     let postgres = Postgres::start();
     let server = format!(

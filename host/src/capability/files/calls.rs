@@ -105,6 +105,14 @@ pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Acc
         },
     )?;
 
+    types.func_wrap_async("[method]descriptor.set-size", move |mut store, (file, size): (Handle, u64)| {
+        Box::new(async move {
+            let Access { capability, wasi } = access(store.data_mut());
+            let (place, mut files) = (capability.place(file.rep(), ""), wasi.filesystem());
+            for_guest(capability.run(place.as_ref(), FileUse::RESIZE, files.set_size(file, size)).await)
+        })
+    })?;
+
     macro_rules! on_handle {
         ($name:literal, $method:ident($($argument:ident: $type:ty),*)) => {
             types.func_wrap_async(concat!("[method]descriptor.", $name), move |mut store, (file, $($argument,)*): (Handle, $($type,)*)| {

@@ -43,6 +43,7 @@ impl FileUse {
     pub const REMOVE: Self = Self { verb: "removing", need: FileNeed::Entry, changes: true };
     pub const REMOVE_FOLDER: Self = Self { verb: "removing", need: FileNeed::Listing, changes: true };
     pub const MOVE: Self = Self { verb: "moving", need: FileNeed::Moving, changes: true };
+    pub const RESIZE: Self = Self { verb: "resizing", need: FileNeed::Entry, changes: true };
     pub const LINK: Self = Self { verb: "linking", need: FileNeed::Moving, changes: false };
     pub const REPLACE: Self = Self { verb: "replacing", need: FileNeed::Entry, changes: false };
 

@@ -33,6 +33,7 @@ pub fn file(verb: &str, operand: &str) -> Step {
     match verb {
         "read" => return say(fs::read_to_string(path)?),
         "write" => fs::write(path, rest)?,
+        "resize" => fs::File::options().write(true).open(path)?.set_len(rest.parse()?)?,
         "link" => fs::hard_link(path, rest)?,
         "move" => fs::rename(path, rest)?,
         "list" => {
