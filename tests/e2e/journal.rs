@@ -55,6 +55,7 @@ on_both_stores!(
     a_restart_after_a_rollback_runs_the_version_that_passed_if_it_is_still_trusted,
     runs_tells_what_failed_last_night_when_why_and_what_it_printed,
     a_flood_of_failures_takes_a_few_rows_and_pushes_out_nothing,
+    the_history_of_many_loops_comes_whole_and_in_order,
     history_goes_after_keep_history,
     a_journal_in_a_newer_format_is_left_alone,
     a_journal_in_format_1_opens,
@@ -144,6 +145,16 @@ fn a_flood_of_failures_takes_a_few_rows_and_pushes_out_nothing(scene: &Scene, st
     let entries = history(scene, &store.flags);
     assert_eq!(entries.iter().map(|entry| entry.number("count")).sum::<f64>(), 5000.0);
     assert!(store.count("true") < 10 && entries.last().unwrap().text("message").contains("the rare one"));
+}
+
+fn the_history_of_many_loops_comes_whole_and_in_order(scene: &Scene, store: &Store) {
+    let loops: String = (0..1200).map(|number| format!("[loops.l{number}]\n")).collect();
+    let toml = format!("[defaults]\nplugin = PUPPET\nargs = ['fatal no']\non-give-up = 'stop'\n{loops}");
+    scene.loops(&store.flags, &toml).exits(1);
+    let entries = history(scene, &store.flags);
+    let names: std::collections::BTreeSet<_> = entries.iter().map(|entry| entry.text("loop")).collect();
+    assert_eq!((entries.len(), names.len()), (1200, 1200));
+    assert!(entries.iter().rev().is_sorted_by_key(|entry| entry.text("at").parse::<jiff::Timestamp>().unwrap()));
 }
 
 fn history_goes_after_keep_history(scene: &Scene, store: &Store) {

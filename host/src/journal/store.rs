@@ -58,6 +58,26 @@ impl Store {
         only_failed: bool,
         limit: usize,
     ) -> anyhow::Result<Vec<HistoryEntry>> {
+        if loop_name.is_some() || limit <= PAGE {
+            return self.history_in_pages(loop_name, only_failed, limit).await;
+        }
+        // Each page sorts all that it is taken from, and only one loop's history has a cap.
+        let sql = format!("select distinct loop from wasm_iterate_journal where namespace = $1 and {IS_HISTORY}");
+        let mut entries = Vec::new();
+        for name in self.0.run(sql, Vec::new()).await?.iter().flatten() {
+            entries.extend(self.history_in_pages(Some(name), only_failed, limit).await?);
+        }
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.at));
+        entries.truncate(limit);
+        Ok(entries)
+    }
+
+    async fn history_in_pages(
+        &self,
+        loop_name: Option<&str>,
+        only_failed: bool,
+        limit: usize,
+    ) -> anyhow::Result<Vec<HistoryEntry>> {
         let which = one_or_all(loop_name);
         let sql = format!(
             "select body from wasm_iterate_journal
