@@ -2,7 +2,7 @@
 
 use harness::{Log, Signal};
 
-use crate::support::{module, scene, wat};
+use crate::support::{module, on_virtual_time, scene, wat};
 
 fn fails_once(flags: &str, script: &[&str]) -> Log {
     scene().puppet(&format!("--max-iterations 1 {flags}"), script).exits(1)
@@ -27,24 +27,25 @@ fn the_deadline_stops_a_sleeper_and_a_handler_that_keeps_touching() {
 
 #[test]
 fn touches_keep_the_watchdog_away() {
-    scene()
-        .puppet("--watchdog 1s", &["work 1500", "sleep 400", "touch", "sleep 400", "touch", "sleep 400", "done"])
-        .exits(0)
-        .omits("failure\"");
+    let script = ["sleep 999", "touch", "sleep 999", "touch", "sleep 999", "@2 sleep 2"];
+    on_virtual_time("watchdog = '1s'", &script, "outcomes = ['wait', 'watchdog']");
+}
+
+#[test]
+fn a_handler_that_computes_and_touches_outlasts_its_watchdog() {
+    scene().puppet("--watchdog 300ms --max-failures 0", &["work 700", "done"]).exits(0);
 }
 
 #[test]
 fn deadlines_belong_to_one_iteration_and_waits_do_not_count() {
-    let script = ["sleep 700", "@1 now", "@2 after 2100"];
-    let log = scene().puppet("--max-iteration-time 2s --watchdog 2s --max-iterations 4", &script).exits(0);
-    assert_eq!(log.outcomes(), ["success"; 4]);
+    let expect = "outcomes = ['now', 'after', 'wait']\nstarts = ['0s', '1999ms', '8998ms']";
+    on_virtual_time("max-iteration-time = '2s'\nwatchdog = '2s'", &["sleep 1999", "@1 now", "@2 after 5000"], expect);
 }
 
 #[test]
 fn a_killed_instance_is_discarded_with_its_busy_flag() {
-    let log =
-        scene().puppet("--watchdog 500ms --max-iterations 2", &["unless-busy", "@1 spin", "say real work"]).exits(0);
-    assert_eq!((log.outcomes(), log.output()), (vec!["watchdog", "success"], vec!["real work"]));
+    let script = ["unless-busy", "@1 sleep 3600000", "say real work"];
+    on_virtual_time("", &script, "outcomes = ['watchdog', 'wait']\noutput = ['real work']");
 }
 
 #[test]
@@ -122,6 +123,7 @@ fn a_start_function_runs_under_the_deadline() {
 fn a_handler_blocked_in_a_file_call_holds_up_neither_its_successor_nor_the_exit() {
     let scene = scene();
     scene.shell("mkdir files && mkfifo files/pipe").exits(0);
-    let log = scene.puppet("--dir files --watchdog 500ms", &["@1 file.read files/pipe", "done"]).exits(0);
-    assert_eq!(log.outcomes(), ["watchdog", "success"]);
+    let log =
+        scene.puppet("--dir files --watchdog 200ms --max-failures 0", &["@1 file.read files/pipe", "done"]).exits(0);
+    assert_eq!((log.outcomes()[0], log.all("iteration-success").len()), ("watchdog", 1));
 }

@@ -64,9 +64,14 @@ fn other_origins_are_denied_with_the_setting_that_would_allow_them() {
 fn no_request_of_a_killed_iteration_starts_after_its_successors() {
     let web = Web::start();
     let script = ["http.post URL/ {i}", "sleep 20"].repeat(200);
-    client(&scene(), &web, "--max-iteration-time 300ms --max-iterations 5", &script).exits(1);
-    let numbers: Vec<_> = web.requests().into_iter().map(|hit| hit.body).collect();
-    assert!(numbers.is_sorted() && numbers.last().unwrap() == "5", "{numbers:?}");
+    let scene = scene();
+    let _host = client(&scene, &web, "--max-iteration-time 300ms --max-failures 0", &script).start();
+    let numbers = harness::eventually("a fifth iteration", || {
+        let numbers: Vec<u32> =
+            web.requests().into_iter().map(|hit| serde_json::from_slice(&hit.body).unwrap()).collect();
+        (*numbers.last()? >= 5).then_some(numbers)
+    });
+    assert!(numbers.is_sorted(), "{numbers:?}");
 }
 
 #[test]

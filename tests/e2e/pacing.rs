@@ -1,6 +1,6 @@
 //! Results, waits, failure limits and lanes.
 
-use crate::support::{gaps, scene};
+use crate::support::{gaps, on_virtual_time, scene};
 
 #[test]
 fn a_loop_logs_its_life_in_order() {
@@ -17,9 +17,8 @@ fn a_loop_logs_its_life_in_order() {
 
 #[test]
 fn now_after_and_done_replace_the_wait() {
-    let log = scene().puppet("--wait-time 1h", &["@1 now", "@2 after 150", "@3 done"]).exits(0);
-    assert_eq!(log.outcomes(), ["success"; 3]);
-    assert!(gaps(&log.all("iteration-success"))[1] >= 0.149);
+    let expect = "outcomes = ['now', 'after', 'done']\nstarts = ['0s', '0s', '150ms']";
+    on_virtual_time("wait-time = '1h'", &["@1 now", "@2 after 150", "@3 done"], expect);
 }
 
 #[test]
@@ -48,9 +47,8 @@ fn fatal_gives_up_at_once_and_stops_the_other_lanes() {
 
 #[test]
 fn a_handler_can_lengthen_the_wait_after_its_failure() {
-    let log = scene().puppet("--max-iterations 2", &["retry-after 200", "retry busy"]).exits(1);
-    assert!(gaps(&log.all("iteration-failure"))[0] >= 0.199);
-    assert!(log.all("gave-up").is_empty());
+    let expect = "outcomes = ['error', 'error']\nstarts = ['0s', '1h']\ngave-up = false";
+    on_virtual_time("", &["retry-after 3600000", "retry busy"], expect);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use harness::{Postgres, Redis};
 
 use crate::fleet::{drain, on, start};
-use crate::support::{listening, scene};
+use crate::support::{listening, on_virtual_time, scene};
 
 fn holds(hosts: usize, fleet: &str) {
     let scene = scene();
@@ -65,8 +65,8 @@ fn holds_on_postgres_and_through_a_restart() {
 
 #[test]
 fn waiting_for_it_uses_no_deadline_and_bad_ones_are_refused() {
-    let log = scene().puppet("--rate 1/1500ms --max-iteration-time 1s --max-iterations 2", &[]).exits(0);
-    assert_eq!(log.outcomes(), ["success"; 2]);
+    let settings = "rate = '1/1m'\nmax-iteration-time = '1s'\nwait-time = 0";
+    on_virtual_time(settings, &[], "outcomes = ['wait', 'wait']\nstarts = ['0s', '1m']");
     for bad in ["100", "0/1s", "5/0", "1/forever", "-1/s", "1/30d"] {
         scene().puppet(&format!("--rate={bad}"), &[]).exits(2).mentions("100/1m");
     }

@@ -2,15 +2,7 @@
 
 use harness::{Postgres, guest, repository};
 
-use crate::support::scene;
-
-/// Runs the puppet through a scenario, whose `[settings]` the text goes on with. `top` comes before any table.
-#[track_caller]
-fn test(top: &str, script: &[&str], text: &str, flags: &str, status: i32) -> harness::Log {
-    let scene = scene();
-    scene.write("scenarios/s.toml", format!("{top}\n[settings]\nargs = {script:?}\n{text}"));
-    scene.command(&format!("test {} {flags}", guest("puppet").display())).exits(status)
-}
+use crate::support::{scenario, scene};
 
 #[test]
 fn each_example_passes_its_scenarios() {
@@ -30,13 +22,14 @@ fn each_example_passes_its_scenarios() {
 fn a_week_of_schedule_and_of_backoff_is_exact() {
     let expect = "[expect]\nstarts = ['2h', '26h', '49h', '73h', '97h', '121h', '145h']\nstate = { runs = 7 }";
     let settings = format!("schedule = '0 3 * * *'\ntimezone = 'Europe/Berlin'\n{expect}");
-    test("start = 2030-03-29T00:00:00Z\nfor = '7d'", &["state.bump runs"], &settings, "", 0);
+    scenario("start = 2030-03-29T00:00:00Z\nfor = '7d'", &["state.bump runs"], &settings, "", 0);
 
     let settings =
         "wait-time = '1m'\nwait-time-after-fail = 0\n[expect]\noutcomes = { 'error: no' = 10080 }\ngave-up = true";
-    test("for = '6d 23h 59m 30s'", &["retry no"], settings, "", 0).mentions("10080 iterations");
+    scenario("for = '6d 23h 59m 30s'", &["retry no"], settings, "", 0).mentions("10080 iterations");
     let seeded = |seed| {
-        test(&format!("seed = {seed}\niterations = 9"), &["clock at", "retry no"], "[expect]\noutput = []", "", 1).text
+        scenario(&format!("seed = {seed}\niterations = 9"), &["clock at", "retry no"], "[expect]\noutput = []", "", 1)
+            .text
     };
     let times = |text: String| text.lines().filter(|line| line.contains("+ at")).collect::<String>();
     assert!(times(seeded(1)) == times(seeded(1)) && times(seeded(1)) != times(seeded(2)));
@@ -76,7 +69,7 @@ fn faults_are_injected() {
         outcomes = ["error: ... 503 ...", "error", "watchdog", "error: ...Terminated...", "conflict", "unavailable", "wait"]
         requests = ["POST https://a.test/pay 10 EUR", "..."]
         state = { charged = "yes" }"#;
-    test("iterations = 9", &["charge https://a.test/pay k", "@7 until-stop"], text, "", 0);
+    scenario("iterations = 9", &["charge https://a.test/pay k", "@7 until-stop"], text, "", 0);
 }
 
 #[test]
@@ -110,31 +103,31 @@ fn queries_sockets_and_files_are_scripted() {
         "file.write /in/new text",
         "sql.query select 1",
     ];
-    test("", &script, text, "", 0).mentions("in 3.0s of virtual time");
+    scenario("", &script, text, "", 0).mentions("in 3.0s of virtual time");
 }
 
 #[test]
 fn each_mismatch_has_a_diff() {
     let text = "[state]\nold = 1\n[expect]\noutcomes = ['wait', 'done']\noutput = ['one 1', 'two']\nstate = { n = 1, old = 1 }";
-    let log = test("", &["say one {i}", "state.bump n"], text, "", 1);
+    let log = scenario("", &["say one {i}", "state.bump n"], text, "", 1);
     log.mentions("s.toml ... FAILED")
         .mentions("    wait\n  - done\n  + wait")
         .mentions("    one 1\n  - two\n  + one 2");
     log.mentions("  - n = 1\n  + n = 2").omits("old").mentions("0 passed; 1 failed");
 
-    let log = test("", &["http.get https://a.test/b"], "[[http]]\nrequest = 'GET https://a.test/a'", "", 1);
+    let log = scenario("", &["http.get https://a.test/b"], "[[http]]\nrequest = 'GET https://a.test/a'", "", 1);
     log.mentions("the plugin asks:  GET https://a.test/b").mentions("the scenario has: GET https://a.test/a");
-    test("", &["retry no"], "", "", 1).mentions("- success\n  + error: no");
-    test("for = '1h'", &["now"], "", "", 1).mentions("iterations ran with no wait");
-    test("", &[], "wait-tim = 1", "", 2).mentions("s.toml:4: wait-tim: did you mean `wait-time`?");
+    scenario("", &["retry no"], "", "", 1).mentions("- success\n  + error: no");
+    scenario("for = '1h'", &["now"], "", "", 1).mentions("iterations ran with no wait");
+    scenario("", &[], "wait-tim = 1", "", 2).mentions("s.toml:4: wait-tim: did you mean `wait-time`?");
 }
 
 #[test]
 fn a_scenarios_files_cannot_lead_out_of_its_folder() {
     let outside = scene();
     let through_link = format!("[files]\n'/d/a' = {{ link = {:?} }}\n'/d/a/planted' = 'x'", outside.path(""));
-    test("", &[], &through_link, "", 2).mentions("cannot make /d/a");
-    test("", &[], "[files]\n'/d/../../planted' = 'x'", "", 2).mentions("is in none of the granted folders");
+    scenario("", &[], &through_link, "", 2).mentions("cannot make /d/a");
+    scenario("", &[], "[files]\n'/d/../../planted' = 'x'", "", 2).mentions("is in none of the granted folders");
     assert!(!outside.path("planted").exists());
 }
 
@@ -142,7 +135,7 @@ fn a_scenarios_files_cannot_lead_out_of_its_folder() {
 fn killing_everywhere_finds_a_double_charge() {
     let charge = |key: &str, status| {
         let answer = "[[http]]\nrequest = 'POST https://pay.test/charges'";
-        test(
+        scenario(
             "iterations = 2",
             &[&format!("charge https://pay.test/charges {key}")],
             answer,
@@ -160,19 +153,21 @@ fn killing_everywhere_finds_a_double_charge() {
 
 #[test]
 fn killing_everywhere_finds_an_end_that_differs() {
-    let log = test("iterations = 2", &["state.bump a", "state.checkpoint", "state.bump b"], "", "--kill-everywhere", 1);
+    let log =
+        scenario("iterations = 2", &["state.bump a", "state.checkpoint", "state.bump b"], "", "--kill-everywhere", 1);
     log.mentions("killed after a checkpoint in iteration 2:").mentions("- a = 2\n    + a = 3");
-    test("iterations = 2", &["state.bump a", "state.bump b"], "", "--kill-everywhere", 0);
-    test("", &["file.resize /d/a 1"], "[files]\n'/d/a' = 'abc'", "--kill-everywhere", 0).mentions("killed at 5 points");
+    scenario("iterations = 2", &["state.bump a", "state.bump b"], "", "--kill-everywhere", 0);
+    scenario("", &["file.resize /d/a 1"], "[files]\n'/d/a' = 'abc'", "--kill-everywhere", 0)
+        .mentions("killed at 5 points");
 
     let postgres = Postgres::start();
     let server = format!(
         "[postgres]\nurl = '{}'\nsetup = 'create table t (id serial, n int); insert into t (n) values (1)'",
         postgres.url()
     );
-    let log = test("", &["sql.execute update t set n = n + 1"], &server, "--kill-everywhere", 1);
+    let log = scenario("", &["sql.execute update t set n = n + 1"], &server, "--kill-everywhere", 1);
     log.mentions("killed after update t").mentions("- {\"n\": 2}\n    + {\"n\": 3}");
-    test("", &["sql.commit delete from t; insert into t (n) values (5)"], &server, "--kill-everywhere", 0);
+    scenario("", &["sql.commit delete from t; insert into t (n) values (5)"], &server, "--kill-everywhere", 0);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::os::unix::net::UnixDatagram;
 
 use harness::{PATIENCE, Postgres, Signal, guest};
 
-use crate::support::{module, scene, wat};
+use crate::support::{module, on_virtual_time, scene, wat};
 
 #[test]
 fn loops_that_share_a_plugin_share_one_compilation() {
@@ -140,12 +140,8 @@ fn keep_running_stays_up_after_the_last_loop() {
 
 #[test]
 fn a_schedule_starts_runs_and_now_or_a_retry_continues_one() {
-    let scene = scene();
-    let script = ["--schedule", "*/2 * * * * *", "--max-iterations", "4", "--", "clock", "@1 now", "@2 retry again"];
-    let log = scene.run(guest("puppet"), "").args(&script).exits(0);
-    let runs: Vec<_> = log.output().iter().map(|micros| micros.trim().parse::<u64>().unwrap() / 2_000_000).collect();
-    assert!(runs[0] as f64 * 2.0 > log.all("started")[0].time() - 0.001);
-    assert_eq!(runs, [0, 0, 0, 1].map(|later| runs[0] + later));
+    let expect = "outcomes = ['now', 'error', 'wait', 'wait']\nstarts = ['1m', '1m', '1m10s', '1h1m']";
+    on_virtual_time("schedule = '1 * * * *'\nwait-time-after-fail = '10s'", &["@1 now", "@2 retry again"], expect);
 }
 
 #[test]

@@ -13,6 +13,20 @@ pub fn scene() -> Scene {
     Scene::new(env!("CARGO_BIN_EXE_wasm-iterate"))
 }
 
+/// Runs the puppet through a scenario, whose `[settings]` the text goes on with. `top` comes before any table.
+#[track_caller]
+pub fn scenario(top: &str, script: &[&str], text: &str, flags: &str, status: i32) -> Log {
+    let scene = scene();
+    scene.write("scenarios/s.toml", format!("{top}\n[settings]\nargs = {script:?}\n{text}"));
+    scene.command(&format!("test {} {flags}", harness::guest("puppet").display())).exits(status)
+}
+
+/// Runs the puppet on virtual time, where no deadline races the machine. It must do as `[expect]` says.
+#[track_caller]
+pub fn on_virtual_time(settings: &str, script: &[&str], expect: &str) {
+    scenario("", script, &format!("{settings}\n[expect]\n{expect}"), "", 0);
+}
+
 /// Assembles a guest from the text format, into a file of the scene.
 pub fn wat<'a>(scene: &Scene, name: &'a str, text: &str) -> &'a str {
     scene.write(name, wat::parse_str(text).unwrap());
