@@ -67,8 +67,7 @@ fn no_request_of_a_killed_iteration_starts_after_its_successors() {
     let scene = scene();
     let _host = client(&scene, &web, "--max-iteration-time 300ms --max-failures 0", &script).start();
     let numbers = harness::eventually("a fifth iteration", || {
-        let numbers: Vec<u32> =
-            web.requests().into_iter().map(|hit| serde_json::from_slice(&hit.body).unwrap()).collect();
+        let numbers: Vec<u32> = web.requests().into_iter().map(|hit| hit.body.parse().unwrap()).collect();
         (*numbers.last()? >= 5).then_some(numbers)
     });
     assert!(numbers.is_sorted(), "{numbers:?}");
@@ -79,8 +78,9 @@ fn the_deadline_beats_a_silent_or_dripping_server_and_closes_the_socket() {
     for path in ["/silent", "/drip"] {
         let (scene, web) = (scene(), Web::start());
         let mut host =
-            client(&scene, &web, "--max-iteration-time 1s --wait-time 1h", &[&format!("http.get URL{path}")]).start();
-        assert_eq!(host.logs("iteration-failure")["reason"], "deadline");
+            client(&scene, &web, "--max-iteration-time 300ms --max-failures 0", &[&format!("http.get URL{path}")])
+                .start();
+        assert_eq!(host.fails_with(path)["reason"], "deadline");
         web.hit("closed");
     }
 }

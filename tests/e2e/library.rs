@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Notify, mpsc};
 use wasm_iterate::{
     Ending, Error, EventKind, Events, Failure, Host, HostSettings, Loop, LoopSettings, LoopState, Next, OnGiveUp,
@@ -45,18 +45,18 @@ async fn next_limit(events: &mut Events) -> (u32, &'static str) {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_native_handler_fails_in_every_way_and_carries_on() {
     let settings = quick().watchdog(4 * MOMENT);
     let new_loop = host().native(settings, |iteration| async move {
         match iteration.number() {
             1 => std::future::pending().await,
             2 => {
-                std::thread::sleep(5 * MOMENT);
+                // Time passes with no yield, as it does for a handler that blocks its thread.
+                tokio::time::advance(5 * MOMENT).now_or_never();
                 iteration.touch_watchdog();
             }
-            // Unlike `panic!`, this prints no backtrace, which can take longer than the watchdog.
-            3 => std::panic::resume_unwind(Box::new("on purpose")),
+            3 => panic!("on purpose"),
             4 => _ = "x".parse::<u8>()?,
             _ => {}
         }
@@ -68,11 +68,9 @@ async fn a_native_handler_fails_in_every_way_and_carries_on() {
 
 #[tokio::test]
 async fn a_plugin_runs_and_is_stopped_on_a_single_thread() {
-    let settings = quick().max_iterations(2).watchdog(10 * MOMENT).args(vec!["@1 spin".into()]);
-    assert_eq!(
-        failures(host().plugin(harness::guest("puppet"), settings).await.unwrap()).await,
-        [Some(Reason::Watchdog), None]
-    );
+    let settings = quick().max_failures(0).watchdog(2 * MOMENT).args(vec!["@1 spin".into(), "done".into()]);
+    let failures = failures(host().plugin(harness::guest("puppet"), settings).await.unwrap()).await;
+    assert!(matches!(failures[..], [Some(Reason::Watchdog), .., None]), "{failures:?}");
 }
 
 #[tokio::test]

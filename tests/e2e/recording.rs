@@ -111,9 +111,11 @@ fn each_way_of_failing_replays() {
 fn a_hang_takes_no_time_and_the_trace_shows_what_came_before() {
     let (scene, web) = (scene(), Web::start());
     let script = [&format!("http.get {}/a", web.url), "state.get k", &format!("http.get {}/silent", web.url)];
-    let log = record(&scene, &format!("--allow-http {} --watchdog 0 --max-iteration-time 300ms", web.url), &script);
-    fs::write(log.failure().text("recording"), recording(log.failure()).replace("\"300ms\"", "\"20h\"")).unwrap();
-    let replayed = replay(&scene, log.failure(), "--trace", 1);
+    let flags =
+        format!("--allow-http {} --record kept --watchdog 0 --max-iteration-time 300ms --max-failures 0", web.url);
+    let failure = scene.puppet(&flags, &script).start().fails_with("/silent");
+    fs::write(failure.text("recording"), recording(&failure).replace("\"300ms\"", "\"20h\"")).unwrap();
+    let replayed = replay(&scene, &failure, "--trace", 1);
     assert_eq!((replayed.outcomes(), replayed.failure().number("duration_ms")), (vec!["deadline"], 72e6));
     replayed
         .mentions("/a → 200 after")

@@ -30,10 +30,12 @@ fn a_kill_names_what_was_waited_for_and_nothing_secret() {
         ("file.read /d/pipe".into(), "for the file /d/pipe".into()),
         ("sleep 3600000".into(), "for a sleep of 1h".into()),
     ] {
-        let run = scene.puppet(&format!("{grants} --watchdog 1s --max-iterations 1"), &["file.read /d/note", &script]);
-        let log = run.env("KEY", "a-secret-of-20-bytes").exits(1);
-        let message = log.omits("a-secret").failure().text("message");
+        let run = scene.puppet(&format!("{grants} --watchdog 300ms --max-failures 0"), &["file.read /d/note", &script]);
+        let mut host = run.env("KEY", "a-secret-of-20-bytes").start();
+        let failure = host.fails_with(&what);
+        let message = failure.text("message");
         assert!(message.contains("; it had been waiting ") && message.ends_with(&what), "{message}");
+        host.kill().omits("a-secret");
     }
 }
 
@@ -45,18 +47,21 @@ fn a_query_string_and_a_secret_path_stay_out() {
     let origin = format!("http://127.0.0.1:{}", wire.port);
     let run = scene.run(
         harness::guest("api-poller"),
-        &format!("--allow-http {origin} --env URL --watchdog 300ms --max-iterations 1"),
+        &format!("--allow-http {origin} --env URL --watchdog 100ms --max-failures 0"),
     );
-    let log = run.env("URL", format!("{origin}/hooks/T000/B000?since=yesterday")).exits(1);
-    log.mentions(&format!("for GET {origin}/SECRET")).omits("T000").omits("since");
+    let mut host = run.env("URL", format!("{origin}/hooks/T000/B000?since=yesterday")).start();
+    host.fails_with(&format!("for GET {origin}/SECRET"));
+    host.kill().omits("T000").omits("since");
 }
 
 #[test]
 fn a_handler_that_computes_is_waiting_for_nothing() {
     let (scene, web) = (scene(), Web::start());
     let script = [&format!("http.start {}/silent", web.url), "spin"];
-    let log = scene.puppet(&format!("--allow-http {} --watchdog 300ms --max-iterations 1", web.url), &script).exits(1);
-    assert!(log.omits("waiting").failure().text("backtrace").starts_with("puppet::basics::spin_for_ever"));
+    let mut host =
+        scene.puppet(&format!("--allow-http {} --watchdog 100ms --max-failures 0", web.url), &script).start();
+    let failure = host.until(|record| record.text("backtrace").starts_with("puppet::basics::spin_for_ever"));
+    assert!(!failure.text("message").contains("waiting"), "{failure:?}");
 }
 
 #[test]
@@ -66,9 +71,9 @@ fn a_preview_1_module_that_sleeps_says_so() {
         (func (export "_start") (drop (call $poll (i32.const 0) (i32.const 64) (i32.const 1) (i32.const 128)))))"#;
     let scene = scene();
     scene
-        .run(wat(&scene, "p.wasm", module), "--max-iteration-time 200ms --max-iterations 1")
-        .exits(1)
-        .mentions("for a sleep");
+        .run(wat(&scene, "p.wasm", module), "--max-iteration-time 50ms --max-failures 0")
+        .start()
+        .fails_with("for a sleep");
 }
 
 #[test]

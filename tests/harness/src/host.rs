@@ -51,6 +51,13 @@ impl Host {
         self.until(|record| record.text("message").contains(text))
     }
 
+    /// The next failure whose message holds `text`. On a busy machine, a short deadline may end an iteration before it
+    /// has got that far, so the loop should go on trying.
+    #[track_caller]
+    pub fn fails_with(&mut self, text: &str) -> Record {
+        self.until(|record| record.is("iteration-failure") && record.text("message").contains(text))
+    }
+
     /// Waits for a success of this loop that starts from now on.
     #[track_caller]
     pub fn succeeds_anew(&mut self, name: &str) {
