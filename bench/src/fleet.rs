@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use harness::{Host, Postgres, Redis, guest};
 
-use crate::measure::{row, scene, time};
+use crate::measure::{loop_tables, row, scene, time};
 
 const SPAN: f64 = 5.0;
 
@@ -95,7 +95,7 @@ fn contended(fleet: &str, counter: impl Fn() -> f64) -> (String, f64) {
 
 /// What each of a host's idle loops adds to `counter` in a second, over two leases.
 fn idle(fleet: &str, counter: impl Fn() -> f64) -> f64 {
-    let (scene, loops) = (scene(), (0..100).map(|number| format!("[loops.idle{number}]\n")).collect::<String>());
+    let (scene, loops) = (scene(), loop_tables(100));
     let mut host =
         scene.loops(fleet, &format!("[defaults]\nplugin = EMPTY\nlimit = 1\nwait-time = '1h'\n{loops}")).start();
     (0..100).for_each(|_| drop(host.logs("iteration-success")));

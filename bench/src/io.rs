@@ -7,7 +7,7 @@ use harness::{Postgres, Scene, Web};
 use tokio_postgres::Client;
 
 use crate::cost::Cost;
-use crate::measure::{in_turns, row, scene, wall_time};
+use crate::measure::{in_turns, loop_tables, row, scene, wall_time};
 
 const CALLS: u32 = 5000;
 const COMMITS: u32 = 1000;
@@ -80,7 +80,7 @@ pub fn state() {
     write.against("a state commit", "a durable SQLite transaction", bare);
     update.against("a state read and commit", "the same", bare);
 
-    let loops: String = (0..64).map(|index| format!("[loops.l{index}]\n")).collect();
+    let loops = loop_tables(64);
     let toml = format!(
         "[defaults]\nplugin = PUPPET\nwait-time = 0\nmax-iterations = 500\nargs = ['state.set k {{i}}']\n{loops}"
     );

@@ -7,6 +7,7 @@ mod compute;
 mod cost;
 mod fleet;
 mod floor;
+mod growth;
 mod io;
 mod iteration;
 mod languages;
@@ -18,7 +19,7 @@ mod recording;
 mod scale;
 mod throttling;
 
-const SECTIONS: [(&str, fn()); 13] = [
+const SECTIONS: [(&str, fn()); 14] = [
     ("iteration", iteration::overhead),
     ("compute", compute::run),
     ("lateness", lateness::run),
@@ -31,6 +32,7 @@ const SECTIONS: [(&str, fn()); 13] = [
     ("observing", observing::run),
     ("queue", queue::run),
     ("fleet", fleet::run),
+    ("growth", growth::run),
     ("throttling", throttling::run),
 ];
 

@@ -67,3 +67,8 @@ pub fn against(what: &str, ours: f64, name: &str, theirs: f64) {
 pub fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Runtime::new().unwrap()
 }
+
+/// Loops that take all their settings from `[defaults]`.
+pub fn loop_tables(count: u32) -> String {
+    (0..count).map(|number| format!("[loops.l{number}]\n")).collect()
+}

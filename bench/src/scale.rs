@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use harness::{Host, Signal, guest};
 
-use crate::measure::{best, row, scene, time, timed};
+use crate::measure::{best, loop_tables, row, scene, time, timed};
 
 pub fn run() {
     let scene = scene();
@@ -30,7 +30,7 @@ pub fn run() {
 fn many_loops(instance: &str, counts: &[u32]) {
     let (scene, mut alone) = (scene(), 0);
     for &count in [1].iter().chain(counts) {
-        let loops: String = (0..count).map(|index| format!("[loops.l{index}]\n")).collect();
+        let loops = loop_tables(count);
         let toml = format!("[defaults]\nplugin = EMPTY\nwait-time = '1h'\ninstance = '{instance}'\n{loops}");
         let invocation = scene.loops("--listen 127.0.0.1:0", &toml);
         let (start, mut host) = (Instant::now(), invocation.start());
