@@ -11,6 +11,7 @@ mod growth;
 mod io;
 mod iteration;
 mod languages;
+mod large_fleet;
 mod lateness;
 mod measure;
 mod observing;
@@ -19,7 +20,7 @@ mod recording;
 mod scale;
 mod throttling;
 
-const SECTIONS: [(&str, fn()); 14] = [
+const SECTIONS: [(&str, fn()); 15] = [
     ("iteration", iteration::overhead),
     ("compute", compute::run),
     ("lateness", lateness::run),
@@ -32,6 +33,7 @@ const SECTIONS: [(&str, fn()); 14] = [
     ("observing", observing::run),
     ("queue", queue::run),
     ("fleet", fleet::run),
+    ("large-fleet", large_fleet::run),
     ("growth", growth::run),
     ("throttling", throttling::run),
 ];

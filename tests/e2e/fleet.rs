@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use harness::{Host, Invocation, Log, Postgres, Redis, Scene, Signal, Wire, guest};
+use harness::{Host, Invocation, Log, Postgres, Redis, Scene, Signal, Wire, guest, peak};
 
-use crate::support::{listening, peak, scene};
+use crate::support::{listening, scene};
 
 /// Marks an iteration's start and end with the guest's own clock.
 pub const TIMED: [&str; 3] = ["clock enter {i}", "sleep 20", "clock leave {i}"];

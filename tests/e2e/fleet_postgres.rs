@@ -1,9 +1,9 @@
 //! What a fleet on Postgres must survive.
 
-use harness::{Log, Postgres};
+use harness::{Log, Postgres, peak};
 
 use crate::fleet::{TIMED, all_go_on, drain, on, share_a_limit, start};
-use crate::support::{peak, scene};
+use crate::support::scene;
 
 #[test]
 fn the_limit_holds_through_a_restart_a_crash_and_a_time_without_writes() {

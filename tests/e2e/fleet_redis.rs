@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use harness::{Authority, Log, Redis};
+use harness::{Authority, Log, Redis, peak};
 
 use crate::connection_strings::CERTIFICATES;
 use crate::fleet::{TIMED, all_go_on, drain, on, share_a_limit, start};
-use crate::support::{listening, peak, scene};
+use crate::support::{listening, scene};
 
 #[test]
 fn limits_hold_and_hosts_recover_whatever_happens_to_redis() {

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use harness::guest;
+use harness::{guest, peak};
 
-use crate::support::{module, peak, scene, wat};
+use crate::support::{module, scene, wat};
 
 #[test]
 fn a_plain_command_runs_afresh_with_only_what_it_was_given() {

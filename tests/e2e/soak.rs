@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use harness::{Host, Log, Postgres, Redis, Signal, Web, Wire};
+use harness::{Host, Log, Postgres, Redis, Signal, Web, Wire, peak};
 
 use crate::plugins::example_service;
-use crate::support::{peak, scene};
+use crate::support::scene;
 
 const LOOPS: &str = r#"
 lease = "1s"

@@ -1,5 +1,6 @@
 //! A running `wasm-iterate`, seen through its log.
 
+use std::collections::HashMap;
 use std::ops::Index;
 
 use rustix::process::Signal;
@@ -181,4 +182,29 @@ impl Index<&str> for Record {
     fn index(&self, field: &str) -> &Value {
         &self.0[field]
     }
+}
+
+/// The most iterations that ran at once, by the guests' own `enter` and `leave` marks. One that was stopped
+/// counts until its host said so, and one whose host was killed counts for an instant.
+pub fn peak(logs: &[Log]) -> i32 {
+    let mut changes = Vec::new();
+    for log in logs {
+        let mut inside = HashMap::new();
+        for record in &log.records {
+            let (number, words) = (record["iteration"].as_u64(), record.text("message").split(' ').collect::<Vec<_>>());
+            let seconds = |micros: &str| micros.parse::<f64>().unwrap() / 1e6;
+            let end = match words[..] {
+                ["enter", _, micros] => {
+                    inside.insert(number, seconds(micros));
+                    continue;
+                }
+                ["leave", _, micros] => seconds(micros),
+                _ => record.time(),
+            };
+            changes.extend(inside.remove(&number).into_iter().flat_map(|start| [(start, 1), (end, -1)]));
+        }
+        changes.extend(inside.into_values().flat_map(|start| [(start, 1), (start + 1e-6, -1)]));
+    }
+    changes.sort_by(|a, b| a.partial_cmp(b).unwrap());
+    changes.iter().scan(0, |running, (_, change)| Some(*running + change).inspect(|now| *running = *now)).max().unwrap()
 }

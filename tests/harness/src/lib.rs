@@ -19,7 +19,7 @@ pub use rustix::process::Signal;
 
 pub use crate::certificates::Authority;
 pub use crate::guests::{guest, repository};
-pub use crate::host::{Host, Log, Record};
+pub use crate::host::{Host, Log, Record, peak};
 pub use crate::postgres::{PgBouncer, Postgres, Sql};
 pub use crate::process::{Process, free_port, output};
 pub use crate::redis::Redis;

@@ -57,6 +57,11 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// The seconds that it has spent on a processor.
+    pub fn processor_time(&self) -> f64 {
+        self.server.as_ref().unwrap().processor_time()
+    }
+
     pub fn halt(&mut self) {
         self.server = None;
     }
