@@ -8,7 +8,7 @@ use wasm_iterate::{Host, HostSettings, LoopSettings, Next};
 
 use crate::chart;
 use crate::floor::Floor;
-use crate::measure::{against, best, in_turns, per_iteration, row, runtime, scene, time, timed, wall_time};
+use crate::measure::{against, best, extism, in_turns, per_iteration, row, runtime, scene, time, timed, wall_time};
 
 const MANY: u32 = 2_000_000;
 
@@ -42,7 +42,7 @@ pub fn overhead() {
         &|| command_line(MANY, "--limit 1"),
         &|| command_line(MANY, "--data-dir data"),
     ]);
-    let extism = extism();
+    let extism = extism("calls").map(|times| [times[0], times[1]]);
     let mut bars = vec![
         ("bare Wasmtime call", bare),
         ("command line", plain),
@@ -119,15 +119,4 @@ fn through_library(native: bool) -> f64 {
         new_loop.unwrap().start().ended().await;
         start.elapsed().as_secs_f64() / f64::from(MANY)
     })
-}
-
-/// A call, and a fresh plugin with a call, if `make bench` has built the peer.
-fn extism() -> Option<[f64; 2]> {
-    let peer = Some(repository().join("target/extism/release/extism-peer")).filter(|peer| peer.exists())?;
-    output(&mut Command::new(peer))
-        .split_whitespace()
-        .map(|seconds| seconds.parse().unwrap())
-        .collect::<Vec<_>>()
-        .try_into()
-        .ok()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::measure::{quantile, row, scene, time, timed};
+use crate::measure::{extism, quantile, row, scene, time, timed};
 
 const LIMIT: f64 = 0.1;
 const SPINNERS: &str = "[loops.spinners]\nplugin = PUPPET\nconcurrency = 16\nwatchdog = 0\nargs = ['spin']";
@@ -25,6 +25,7 @@ pub fn run() {
             (0..50).map(|_| host.logs("iteration-failure").number("duration_ms") / 1e3 - LIMIT).collect(),
         );
     }
+    extism("lateness").into_iter().for_each(|times| report("kill, spinning, in Extism", times));
 
     let scene = scene();
     let mut host = scene

@@ -1,9 +1,9 @@
 //! Taking and printing measurements. Times are seconds.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use harness::{Invocation, Scene};
+use harness::{Invocation, Scene, output, repository};
 
 pub const ROUNDS: usize = 5;
 
@@ -71,4 +71,10 @@ pub fn runtime() -> tokio::runtime::Runtime {
 /// Loops that take all their settings from `[defaults]`.
 pub fn loop_tables(count: u32) -> String {
     (0..count).map(|number| format!("[loops.l{number}]\n")).collect()
+}
+
+/// The times that `bench/extism` prints, if `make bench` has built it.
+pub fn extism(measurement: &str) -> Option<Vec<f64>> {
+    let peer = Some(repository().join("target/extism/release/extism-peer")).filter(|peer| peer.exists())?;
+    Some(output(Command::new(peer).arg(measurement)).split_whitespace().map(|time| time.parse().unwrap()).collect())
 }
