@@ -1,9 +1,11 @@
 //! Requests, queries and commits from a guest, beside the same from native Rust.
 
 use std::hint::black_box;
+use std::path::Path;
 use std::sync::Arc;
 
 use harness::{Postgres, Scene, Web};
+use tokio::sync::oneshot;
 use tokio_postgres::Client;
 
 use crate::cost::Cost;
@@ -72,13 +74,15 @@ pub fn postgres() {
 
 pub fn state() {
     let scene = scene();
-    let [write, update, bare] = in_turns([
+    let [write, update, bare, elsewhere] = in_turns([
         &|| guest(&scene, COMMITS, "", "state.set k {i}"),
         &|| guest(&scene, COMMITS, "", "state.bump n"),
         &|| bare_commits(&scene.path("bare.db")),
+        &|| commits_on_another_thread(&scene.path("elsewhere.db")),
     ]);
     write.against("a state commit", "a durable SQLite transaction", bare);
     update.against("a state read and commit", "the same", bare);
+    elsewhere.against("the floor: that transaction, awaited from another thread", "the same", bare);
 
     let loops = loop_tables(64);
     let toml = format!(
@@ -129,13 +133,42 @@ where
     })
 }
 
-fn bare_commits(path: &std::path::Path) -> Cost {
+fn bare_commits(path: &Path) -> Cost {
+    let commit = committer(path);
+    Cost::of_blocking(COMMITS, || (0..COMMITS).for_each(&commit))
+}
+
+/// A lane cannot sync a file itself, since a stalled disk would then hold up its deadlines.
+fn commits_on_another_thread(path: &Path) -> Cost {
+    let (commit, (requests, requested)) = (committer(path), std::sync::mpsc::channel::<(u32, oneshot::Sender<()>)>());
+    std::thread::spawn(move || {
+        for (value, done) in requested {
+            commit(value);
+            done.send(()).unwrap();
+        }
+    });
+    let make_calls = move |count| {
+        let requests = requests.clone();
+        async move {
+            for value in 0..count {
+                let (done, is_done) = oneshot::channel();
+                requests.send((value, done)).unwrap();
+                is_done.await.unwrap();
+            }
+        }
+    };
+    Cost::of_native(COMMITS, async { make_calls })
+}
+
+fn committer(path: &Path) -> impl Fn(u32) + Send + use<> {
     let connection = rusqlite::Connection::open(path).unwrap();
     connection.execute_batch("pragma journal_mode = wal; pragma synchronous = full; create table if not exists t (k text primary key, v)").unwrap();
-    let mut upsert =
-        connection.prepare("insert into t values ('k', ?) on conflict do update set v = excluded.v").unwrap();
-    let mut commit = |times| (0..times).for_each(|value| assert_eq!(upsert.execute([value]), Ok(1)));
+    let commit = move |value| {
+        let upsert =
+            connection.prepare_cached("insert into t values ('k', ?) on conflict do update set v = excluded.v");
+        assert_eq!(upsert.unwrap().execute([value]), Ok(1));
+    };
     // Until the write-ahead log has its full size, each sync also has to grow the file.
-    commit(2 * COMMITS);
-    Cost::of_blocking(COMMITS, || commit(COMMITS))
+    (0..2 * COMMITS).for_each(&commit);
+    commit
 }
