@@ -1,8 +1,9 @@
 //! Seeded chaos. These run for seconds, or under `make soak` for as long as `SOAK_MINUTES` says.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use harness::{Host, Log, Postgres, Redis, Signal, Web, Wire, peak};
+use harness::{Host, Invocation, Log, Postgres, Redis, Signal, Web, Wire, free_port, peak};
 
 use crate::plugins::example_service;
 use crate::support::scene;
@@ -15,6 +16,7 @@ max-failures = 0
 wait-time = "300ms"
 wait-time-after-fail = 0
 watchdog = "50ms"
+record = "kept"
 [loops.spins]
 args = ["spin"]
 [loops.sleeps]
@@ -38,20 +40,43 @@ args = ["state.bump n"]
 wait-time = "30ms"
 watchdog = "1m"
 max-failures = 1
+[loops.scheduled]
+schedule = "* * * * * *"
+watchdog = "1m"
+[loops.woken]
+wake-on = "dir:inbox"
+wait-time = "1h"
+rate = "20/1s"
+watchdog = "1m"
 "#;
+
+/// Nothing listens there, so every export of spans fails.
+fn traced(invocation: Invocation) -> Host {
+    invocation.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{}", free_port())).start()
+}
 
 fn minutes() -> Option<u32> {
     std::env::var("SOAK_MINUTES").ok().map(|minutes| minutes.parse().unwrap())
 }
 
 #[test]
-fn healthy_loops_come_through_reloads_kills_and_restarts() {
+fn a_fleet_on_redis_comes_through_reloads_kills_and_restarts() {
+    healthy_loops_come_through(true);
+}
+
+#[test]
+fn a_fleet_on_postgres_comes_through_reloads_kills_and_restarts() {
+    healthy_loops_come_through(false);
+}
+
+fn healthy_loops_come_through(is_on_redis: bool) {
     let (scene, mut redis, mut postgres, mut random) =
         (scene(), Redis::start(), Postgres::start(), fastrand::Rng::with_seed(8));
     let store = format!("--state-store {}", postgres.url());
-    let flags = format!("--redis {} {store}", redis.url());
+    let flags = if is_on_redis { format!("--redis {} {store}", redis.url()) } else { store.clone() };
+    scene.write("inbox/news", "");
     let new_host = || {
-        let mut host = scene.loops(&flags, LOOPS).start();
+        let mut host = traced(scene.loops(&flags, LOOPS));
         host.logs("started");
         host
     };
@@ -70,6 +95,11 @@ fn healthy_loops_come_through_reloads_kills_and_restarts() {
                 postgres.resume();
             }
         }
+        let written = harness::now();
+        scene.write("inbox/news", "");
+        for host in &mut hosts {
+            host.until(|record| record.is("iteration-success") && record["loop"] == "woken" && record.time() > written);
+        }
         for name in ["limited", "counts"] {
             hosts.iter_mut().for_each(|host| host.succeeds_anew(name));
         }
@@ -81,6 +111,10 @@ fn healthy_loops_come_through_reloads_kills_and_restarts() {
     let outcomes: Vec<_> = logs.iter().flat_map(Log::outcomes).collect();
     assert!(outcomes.iter().all(|outcome| ["success", "conflict", "unavailable", "lease-lost"].contains(outcome)));
     assert_eq!(peak(&logs), 2);
+    let runs = logs.iter().flat_map(|log| log.all("run-ended")).filter(|run| run["outcome"] == "success");
+    let times: Vec<_> = runs.map(|run| run.text("scheduled_for")).collect();
+    assert!(!times.is_empty() && times.iter().collect::<HashSet<_>>().len() == times.len(), "{times:?}");
+    assert!(std::fs::read_dir(scene.path("kept")).unwrap().count() < 1100);
     let acknowledged =
         logs.iter().flat_map(|log| log.all("iteration-success")).filter(|record| record["loop"] == "counts").count();
     let stored: usize = scene.command(&format!("state get counts n {store}")).exits(0).text.parse().unwrap();
@@ -89,11 +123,11 @@ fn healthy_loops_come_through_reloads_kills_and_restarts() {
         (acknowledged..=acknowledged + 2 * rounds).contains(&stored),
         "{stored} stored, {acknowledged} acknowledged"
     );
-    println!("{rounds} upsets, {} healthy iterations, {acknowledged} acknowledged commits", outcomes.len());
+    println!("{rounds} upsets, {} healthy iterations, {} runs, {acknowledged} commits", outcomes.len(), times.len());
 }
 
 fn healthy_part(mut log: Log) -> Log {
-    log.records.retain(|record| matches!(record.text("loop"), "limited" | "counts"));
+    log.records.retain(|record| matches!(record.text("loop"), "limited" | "counts" | "scheduled" | "woken"));
     Log { text: String::new(), ..log }
 }
 
@@ -102,15 +136,16 @@ fn kills_leave_memory_threads_and_descriptors_level() {
     let (scene, kills) = (scene(), if minutes().is_some() { 100_000 } else { 3000 });
     scene.write("files/a", "");
     let toml = "[defaults]\nplugin = PUPPET\nmax-failures = 0\nwait-time = 0\nwait-time-after-fail = 0\nwatchdog = '5ms'\ndir = ['files']\n\
-                [loops.sleeps]\nconcurrency = 8\nargs = ['sleep 3600000']\n[loops.spins]\nargs = ['spin']";
-    let mut host = scene.loops("", toml).start();
+                [loops.sleeps]\nconcurrency = 8\nargs = ['sleep 3600000']\n[loops.spins]\nargs = ['spin']\nrecord = 'kept'";
+    let mut host = traced(scene.loops("--listen 127.0.0.1:0", toml));
     let mut after = |kills| {
         (0..kills).for_each(|_| drop(host.logs("iteration-failure")));
         (host.gauge("VmRSS"), host.gauge("Threads"), host.open_files())
     };
     let (before, after) = (after(1000), after(kills));
+    // Each of the nine lanes may be in a call that takes a thread, and hold its folder twice.
     assert!(
-        after.0 < before.0 + 8192 && after.1 <= before.1 + 1 && after.2 <= before.2 + 9,
+        after.0 < before.0 + 8192 && after.1 <= before.1 + 18 && after.2 <= before.2 + 27,
         "{before:?} became {after:?}"
     );
     println!("over {kills} kills, KiB, threads and descriptors went from {before:?} to {after:?}");
