@@ -2,27 +2,35 @@
 -- Times are milliseconds on this server's clock.
 local loop_key, hosts_key, expiry_key, queue_key, claims_key = unpack(KEYS)
 local report = cjson.decode(ARGV[1])
-local ONE_WEEK = 7 * 24 * 3600
+local ONE_WEEK, ONE_DAY_IN_MILLIS = 7 * 24 * 3600, 24 * 3600 * 1000
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
--- Where scripts may not call INFO, the caller gives what it was told as it connected.
-local info = redis.pcall('INFO', 'server')
-local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ARGV[2]
 
 local function decode(packed)
   return packed and cmsgpack.unpack(packed)
 end
 
--- Differs from what was last recorded if any one of the keys has been evicted or deleted.
-local function sizes()
-  return redis.call('HLEN', hosts_key) .. ' ' .. redis.call('ZCARD', expiry_key) .. ' ' .. redis.call('LLEN', queue_key)
+local loop = decode(redis.call('GET', loop_key))
+
+-- ARGV[2] is the run_id that the caller was told as it connected, and stands where scripts may not call INFO. A proxy
+-- can change the server under a connection, but then the address of a Lua table changes too. That spares the slow INFO.
+local server, table_address = ARGV[2], tostring(redis)
+if not loop or loop.server ~= server or loop.table_address ~= table_address or server == '' then
+  local info = redis.pcall('INFO', 'server')
+  server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or server
+end
+
+-- These differ from what was last recorded if any one of the keys has been evicted or deleted.
+local host_count, queue_length = redis.call('HLEN', hosts_key), redis.call('LLEN', queue_key)
+local function sizes(expiry_count)
+  return string.format('%d %d %d', host_count, expiry_count, queue_length)
 end
 
 -- Slots granted by a previous server, or before the data was lost, may be in use for one more lease.
-local loop = decode(redis.call('GET', loop_key))
-if not loop or loop.server ~= server or loop.sizes ~= sizes() then
+if not loop or loop.server ~= server or loop.sizes ~= sizes(redis.call('ZCARD', expiry_key)) then
   redis.call('DEL', hosts_key, expiry_key, queue_key)
+  host_count, queue_length = 0, 0
   loop = {
     server = server, opens = now + math.max(report.lease, loop and loop.lease or 0), held = 0,
     limit = loop and loop.limit or 0, maximum = loop and loop.maximum or 0, starts = loop and loop.starts,
@@ -30,8 +38,10 @@ if not loop or loop.server ~= server or loop.sizes ~= sizes() then
   }
 end
 
--- Hosts are read when first needed, and written back at the end.
-local hosts, to_wake, terms_changed, new_starts = {}, {}, false, 0
+loop.table_address = table_address
+
+-- Hosts are read when first needed, and those that have changed are written back at the end.
+local hosts, changed, to_wake, terms_changed, new_starts = {}, {}, {}, false, 0
 
 local function host_by(id)
   if hosts[id] == nil then
@@ -53,9 +63,9 @@ local function remove(id)
   local host = host_by(id)
   new_starts = new_starts + (host and unsettled(host) or 0)
   loop.held = loop.held - (host and host.granted - host.released or 0)
-  redis.call('HDEL', hosts_key, id)
+  host_count = host_count - redis.call('HDEL', hosts_key, id)
   redis.call('ZREM', expiry_key, id)
-  redis.call('LREM', queue_key, 0, id)
+  queue_length = queue_length - redis.call('LREM', queue_key, 0, id)
   hosts[id], terms_changed = false, true
   if loop.runner == id or loop.leader == id then wake_all() end
   if loop.runner == id then loop.runner = nil end
@@ -77,8 +87,9 @@ local function receive()
       granted = 0, released = 0, queued = 0,
       db_time = 0, connection_sum = 0, connection_samples = 0,
     }
-    hosts[report.id] = host
+    hosts[report.id], host_count, loop.keys_renewed = host, host_count + 1, nil
   end
+  changed[report.id] = host
   host.name = host.name or report.host_name
   host.sequence = report.sequence
   loop.held = loop.held - (report.released - host.released)
@@ -93,7 +104,7 @@ local function receive()
     terms_changed = terms_changed or not host.terms or host.terms[name] ~= value
   end
   host.terms = report.terms
-  redis.call('ZADD', expiry_key, now + report.lease, report.id)
+  redis.call('ZADD', expiry_key, string.format('%d', now + report.lease), report.id)
   return host
 end
 
@@ -170,15 +181,24 @@ local function follow_claims()
   end
 end
 
--- The queue holds one entry for each of a host's waiting lanes.
+-- The queue holds one entry for each of a host's waiting lanes. The caller's new ones are written only if they must wait.
+local joining = 0
+
 local function requeue(host, waiting)
   if waiting < host.queued then
-    redis.call('LREM', queue_key, waiting - host.queued, report.id)
-  elseif waiting > host.queued then
-    for _ = host.queued + 1, waiting do redis.call('RPUSH', queue_key, report.id) end
-    redis.call('EXPIRE', queue_key, ONE_WEEK)
+    queue_length = queue_length - redis.call('LREM', queue_key, waiting - host.queued, report.id)
   end
-  host.queued = waiting
+  joining, host.queued = math.max(0, waiting - host.queued), waiting
+end
+
+local function next_in_queue()
+  if queue_length > 0 then
+    queue_length = queue_length - 1
+    return redis.call('LPOP', queue_key)
+  elseif joining > 0 then
+    joining = joining - 1
+    return report.id
+  end
 end
 
 local function is_spent()
@@ -214,15 +234,17 @@ local starts_left
 
 local function grant()
   while now >= loop.opens and loop.held < loop.limit and not is_spent() and starts_left > 0 do
-    local id = redis.call('LPOP', queue_key)
+    local id = next_in_queue()
     if not id then return end
     local host = host_by(id)
     host.queued, host.granted, loop.held = host.queued - 1, host.granted + 1, loop.held + 1
-    starts_left, to_wake[id] = starts_left - 1, true
+    starts_left, to_wake[id], changed[id] = starts_left - 1, true, host
   end
 end
 
-for _, id in ipairs(redis.call('ZRANGEBYSCORE', expiry_key, '-inf', now)) do remove(id) end
+if now >= (loop.first_expiry or 0) then
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', expiry_key, '-inf', now)) do remove(id) end
+end
 local caller = receive()
 if terms_changed then agree_terms() end
 starts_left = record_starts()
@@ -247,16 +269,19 @@ for id in pairs(to_wake) do
   local host = id ~= report.id and host_by(id)
   if host then redis.call('PUBLISH', host.channel, id) end
 end
-for id, host in pairs(hosts) do
-  if host then redis.call('HSET', hosts_key, id, cmsgpack.pack(host)) end
+for id, host in pairs(changed) do redis.call('HSET', hosts_key, id, cmsgpack.pack(host)) end
+for _ = 1, joining do queue_length = redis.call('RPUSH', queue_key, report.id) end
+if joining > 0 then redis.call('EXPIRE', queue_key, ONE_WEEK) end
+if now >= (loop.keys_renewed or 0) + ONE_DAY_IN_MILLIS then
+  loop.keys_renewed = now
+  redis.call('EXPIRE', hosts_key, ONE_WEEK)
+  redis.call('EXPIRE', expiry_key, ONE_WEEK)
 end
-loop.sizes = sizes()
+local first_expiry = tonumber(redis.call('ZRANGE', expiry_key, '0', '0', 'WITHSCORES')[2])
+loop.sizes, loop.first_expiry = sizes(host_count), first_expiry
 redis.call('SET', loop_key, cmsgpack.pack(loop), 'EX', ONE_WEEK)
-redis.call('EXPIRE', hosts_key, ONE_WEEK)
-redis.call('EXPIRE', expiry_key, ONE_WEEK)
 if not caller then return 'null' end
 
-local first_expiry = tonumber(redis.call('ZRANGE', expiry_key, 0, 0, 'WITHSCORES')[2])
 reply.news_in = math.min(first_expiry, loop.window_ends or first_expiry, now < loop.opens and loop.opens or first_expiry) - now
 if starts_left <= 0 then
   reply.obstacle = reply.obstacle or 'rate-reached'
