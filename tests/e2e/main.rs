@@ -20,6 +20,7 @@ mod limits;
 mod loading;
 mod logs;
 mod manual;
+mod manual_commands;
 mod neighbours;
 mod outages;
 mod pacing;

@@ -1,14 +1,14 @@
-//! The commands and examples that the manual shows.
+//! The examples that the manual shows.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use harness::{Postgres, Web, guest, repository};
 
 use crate::projects::{renewed, slowly};
 use crate::support::scene;
 
-fn pages() -> Vec<(PathBuf, String)> {
+pub fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| repository().join(name)));
     paths
@@ -28,17 +28,23 @@ fn blocks(language: &str) -> Vec<String> {
     pages().into_iter().flat_map(of_page).collect()
 }
 
+fn anchors(page: &Path) -> Vec<String> {
+    let text = fs::read_to_string(page).unwrap().to_lowercase();
+    let headings = text.lines().filter_map(|line| line.strip_prefix('#')).map(|line| line.trim_matches(['#', ' ']));
+    headings.map(|heading| heading.replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "")).collect()
+}
+
 #[test]
 fn every_link_leads_somewhere() {
     for (path, text) in pages() {
-        let targets = text
-            .split("](")
-            .skip(1)
-            .filter_map(|rest| rest.split([')', '#']).next())
-            .filter(|target| !target.contains("://"));
-        targets.for_each(|target| {
-            assert!(path.with_file_name(target).exists() || target.is_empty(), "{path:?} links to {target}")
-        });
+        let targets =
+            text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|target| !target.contains("://"));
+        for target in targets {
+            let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
+            let file = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let is_there = file.exists() && (anchor.is_empty() || anchors(&file).iter().any(|known| known == anchor));
+            assert!(is_there, "{path:?} links to {target}");
+        }
     }
 }
 
@@ -56,7 +62,7 @@ fn every_toml_example_passes_check() {
         for plugin in example.split('"').filter(|part| part.ends_with(".wasm")) {
             scene.write(plugin, fs::read(guest("empty")).unwrap());
         }
-        [("database-url", "postgres://localhost"), ("token", "x")]
+        [("database-url", "postgres://localhost"), ("token", "x"), ("inbox/first", "")]
             .into_iter()
             .for_each(|(name, value)| scene.write(name, value));
         scene.write("loops.toml", &example);
@@ -69,34 +75,10 @@ fn every_toml_example_passes_check() {
 }
 
 #[test]
-fn every_scenario_example_passes() {
-    let scene = scene();
-    let examples = blocks("toml").into_iter().filter(|block| block.contains("[expect]"));
-    examples.enumerate().for_each(|(index, example)| scene.write(&format!("scenarios/{index}.toml"), example));
-    scene.command(&format!("test {} --kill-everywhere", guest("api-poller").display())).exits(0);
-}
-
-/// Other tests run each command for real. This keeps the manual's spelling of them right.
-#[test]
-fn every_command_line_parses() {
-    let (scene, text) = (scene(), blocks("sh").concat().replace("\\\n", ""));
-    let commands: Vec<_> = text
-        .lines()
-        .filter_map(|line| line.strip_prefix("wasm-iterate ")?.split(" #").next()?.split(" -- ").next())
-        .collect();
-    assert!(commands.len() >= 10);
-    for command in commands {
-        scene.shell(&format!("$HOST {command} --help")).exits(0);
-    }
-}
-
-#[test]
-fn every_rust_handler_builds_and_the_first_one_runs() {
+fn every_rust_handler_builds() {
     let (scene, target) = (scene(), repository().join("target/scaffold"));
     scene.command("new manual").exits(0);
-    let first = fs::read_to_string(repository().join("README.md")).unwrap();
-    let mut handlers: Vec<_> = blocks("rust").into_iter().filter(|block| block.contains("handler!")).collect();
-    handlers.sort_by_key(|handler| first.contains(handler));
+    let handlers = blocks("rust").into_iter().filter(|block| block.contains("handler!"));
     for handler in handlers {
         scene.write("manual/src/lib.rs", handler);
         let mut build = scene
@@ -106,9 +88,6 @@ fn every_rust_handler_builds_and_the_first_one_runs() {
         build.process.patience *= 10;
         build.exits(0).omits("warning");
     }
-    scene.write("inbox/letter", "");
-    let log = scene.run(target.join("wasm32-wasip2/release/manual.wasm"), "--dir inbox --max-iterations 1").exits(0);
-    assert_eq!(log.output(), ["found inbox/letter"]);
 }
 
 /// The page's first example is a handler, and its second a test of that.

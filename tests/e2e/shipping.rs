@@ -6,13 +6,13 @@ use harness::{Authority, Invocation, Process, Scene, Signal, Web, free_port, gue
 
 use crate::support::{module, new_key, scene, sign, wat};
 
-struct Registry {
+pub struct Registry {
     server: Option<Process>,
-    address: String,
+    pub address: String,
 }
 
 impl Registry {
-    fn start(scene: &Scene, more_config: &str) -> Self {
+    pub fn start(scene: &Scene, more_config: &str) -> Self {
         let address = format!("127.0.0.1:{}", free_port());
         scene.write("registry.yml", format!("version: 0.1\nstorage: {{ filesystem: {{ rootdirectory: {:?} }} }}\nhttp:\n  addr: '{address}'\n{more_config}", scene.path("registry")));
         let mut server = Process::spawn(scene.program("docker-registry").args(["serve", "registry.yml"]));
