@@ -1,4 +1,8 @@
-//! Hosts, their clocks, their network and what befalls them.
+//! Hosts and their clocks, stepped from one event to the next.
+
+mod faults;
+mod iterations;
+mod servers;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +11,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
-use super::invariants::{Expectations, FleetActivity};
+use super::invariants::Expectations;
 use super::journal::{JournalCall, JournalCalls, JournalKind};
 use super::times::Times;
 use super::versions::FakeVersion;
@@ -15,8 +19,8 @@ use crate::clock::{Moment, Now};
 use crate::config::HostSettings;
 use crate::event::{EventKind, RunCause};
 use crate::fleet::{Answer, Hold, Ledger, MemberId, Report, Totals};
-use crate::lifecycle::{Action, Command, EndedIteration, Input, LoopMachine, Note, Permit};
-use crate::outcome::{Failure, Next, Reason};
+use crate::lifecycle::{Action, Command, Input, LoopMachine, Note, Permit};
+use crate::outcome::Reason;
 use crate::policy::catch_up::RunBook;
 use crate::policy::schedule::Schedule;
 
@@ -174,98 +178,11 @@ impl World {
         Timestamp::from_millisecond(wall.as_millisecond() | 1).unwrap()
     }
 
-    fn serve_journal(&mut self, host: usize) {
-        let place = if self.journal_kind == JournalKind::Shared { 0 } else { host };
-        let stored = (self.journal_kind != JournalKind::None).then_some(&mut self.journals[place]);
-        let answer = self.hosts[host].journal_calls.serve(stored);
-        if self.is_journal_the_record() {
-            self.journals[place].iter().for_each(|book| self.times.stored(book));
-        }
-        answer.into_iter().for_each(|answer| self.give(host, answer));
-    }
-
-    /// Whether every host that could make the next run reads the same journal.
-    fn is_journal_the_record(&self) -> bool {
-        self.journal_kind == JournalKind::Shared || (self.journal_kind == JournalKind::Own && self.hosts.len() == 1)
-    }
-
-    fn call_journal(&mut self, host: usize, call: JournalCall) {
-        let done = self.now + self.millis(&[0, 3, 250]);
-        self.hosts[host].journal_calls.add(done, call);
-    }
-
     fn run_until(&mut self, promise: &str, is_kept: impl Fn(&[Host]) -> bool) {
         let end = self.now + RECOVERY_TIME;
         while !is_kept(&self.hosts) {
             assert!(self.step(end), "{promise}");
         }
-    }
-
-    fn inflict_fault(&mut self) {
-        let host = self.random.usize(..self.hosts.len());
-        let everywhere = if self.random.bool() { 0..self.hosts.len() } else { host..host + 1 };
-        match self.random.u8(..28) {
-            0..7 => {
-                let steady = self.steady_schedule.as_ref().map(|(schedule, _)| schedule);
-                let version = self.hosts[host].file.edited(&mut self.random).with_schedule(steady);
-                if version.settings.rate.is_none() {
-                    self.rated_starts.clear();
-                }
-                for host in everywhere {
-                    self.hosts[host].file = version.clone();
-                    self.hosts[host].expected.deployed(&version);
-                    self.give(host, Input::Deploy(version.clone()));
-                }
-            }
-            7..9 => everywhere.for_each(|host| self.command(host, Command::SetPaused(true))),
-            9..13 => everywhere.for_each(|host| self.command(host, Command::Resume)),
-            13..16 => self.command(host, Command::Trigger),
-            24.. => everywhere.for_each(|host| self.command(host, Command::Wake)),
-            16 => self.command(host, Command::Remove),
-            17 => {
-                let cutoff = self.now + self.millis(&[0, 500, 60_000]);
-                self.command(host, Command::Drain(cutoff));
-            }
-            18 => self.replace(host),
-            19 | 20 => {
-                let until = self.now + self.millis(&[1000, 10_000]);
-                self.print(host, &("cut off until", until));
-                everywhere.for_each(|host| self.hosts[host].cut_off_until = until);
-            }
-            21 => {
-                let step = SignedDuration::from_millis(self.random.i64(-5000..5000));
-                self.print(host, &("clock steps by", step));
-                self.hosts[host].clock_error += step;
-            }
-            22 if self.settings.redis.is_some() => {
-                self.print(host, &"the ledger is lost");
-                self.ledger_opens = self.now + LEASE;
-                self.ledger = Ledger::opening_at(self.ledger_opens);
-                self.rated_starts.clear();
-                if !self.is_journal_the_record() {
-                    self.times.forget();
-                }
-            }
-            _ => {
-                let drained = self.hosts.iter().position(|host| host.expected.is_draining && !host.expected.is_active);
-                drained.into_iter().for_each(|host| self.replace(host));
-            }
-        }
-    }
-
-    /// Kills a process, and starts another.
-    fn replace(&mut self, host: usize) {
-        self.print(host, &"killed");
-        let new = Host::new(&self.settings, self.hosts[host].file.clone(), &mut self.random);
-        self.hosts[host] = Host { clock_error: self.hosts[host].clock_error, ..new };
-        if self.settings.redis.is_none() {
-            self.ledger = Ledger::default();
-            self.rated_starts.clear();
-            if !self.is_journal_the_record() {
-                self.times.forget();
-            }
-        }
-        self.command(host, Command::Start);
     }
 
     /// Lets the next thing happen, unless there is none before `until`.
@@ -304,113 +221,6 @@ impl World {
             }
         }
         true
-    }
-
-    fn end_iteration(&mut self, index: usize, place: usize) {
-        let host = &mut self.hosts[index];
-        let RunningIteration { mut permit, .. } = host.iterations.swap_remove(place);
-        let outcome = match host.deadline(&permit) {
-            (deadline, reason) if self.now >= deadline => Err(Failure::new(reason, "stopped")),
-            _ if self.is_calm => Ok(Next::Wait),
-            _ => permit.version.outcome(&mut self.random),
-        };
-        host.load.time += Duration::from_millis(self.random.u64(..600));
-        host.has_succeeded |= outcome.is_ok();
-        host.expected.ended(self.now, &permit, &outcome);
-        if outcome.as_ref().is_err_and(|failure| failure.reason == Reason::LeaseLost) {
-            self.milestones.insert("lease lost");
-        }
-        if outcome.as_ref().is_ok_and(|next| permit.may_repeat(*next, host.machine.signals().revision))
-            && let Some(number) = host.machine.iterations().next(permit.version.settings.max_iterations)
-        {
-            self.milestones.insert("repeated without a report");
-            permit.number = number;
-            return self.start_iteration(index, permit);
-        }
-        let was_told_to_stop = host.machine.signals().stop_requested && self.random.bool();
-        self.give(
-            index,
-            Input::Ended(EndedIteration {
-                permit,
-                outcome,
-                end: self.now,
-                retry_after: Duration::ZERO,
-                was_told_to_stop,
-            }),
-        );
-    }
-
-    fn start_iteration(&mut self, index: usize, permit: Permit<FakeVersion>) {
-        self.print(index, &permit);
-        let all =
-            || self.hosts.iter().enumerate().flat_map(|(at, host)| host.iterations.iter().map(move |one| (at, one)));
-        let counted_iterations = all().filter(|(at, one)| one.permit.has_slot || *at == index).count();
-        let is_in_a_run_elsewhere = all().any(|(at, one)| at != index && one.permit.scheduled_for.is_some());
-        let rate = permit.version.settings.rate;
-        self.rated_starts.retain(|start| rate.is_some_and(|rate| *start + rate.span > self.now));
-        let starts_in_span = self.rated_starts.len();
-        if self.now >= self.ledger_opens && self.hosts.iter().all(|host| host.file.settings.rate.is_some()) {
-            self.rated_starts.push(self.now);
-        }
-        let host = &mut self.hosts[index];
-        let reached = [
-            (rate.is_some_and(|rate| rate.count as usize == starts_in_span + 1), "rate reached"),
-            (
-                permit.version.settings.limit.is_some_and(|limit| limit.get() as usize == counted_iterations + 1),
-                "limit reached",
-            ),
-            (permit.scheduled_for.is_some(), "scheduled run"),
-            (host.expected.paused, "triggered in a pause"),
-        ];
-        self.milestones.extend(reached.into_iter().filter_map(|(is_reached, name)| is_reached.then_some(name)));
-        host.expected.started(
-            self.now,
-            &permit,
-            FleetActivity { counted_iterations, is_in_a_run_elsewhere, starts_in_span },
-        );
-
-        let takes = if self.is_calm { Duration::from_secs(2) } else { self.millis(&[1, 300, 1000, 6000]) };
-        let (returns, lateness) = (self.now + takes, self.millis(&[0, 500]));
-        self.hosts[index].iterations.push(RunningIteration { permit, returns, lateness });
-    }
-
-    fn advance_exchange(&mut self, index: usize) {
-        let is_shared = self.settings.redis.is_some();
-        let delay = self.millis(if is_shared { &[0, 2, 2, 300] } else { &[0] });
-        let host = &mut self.hosts[index];
-        let is_cut_off = is_shared && self.now < host.cut_off_until;
-        let timed_out = (self.now + LEASE / 4, Exchange::Returning(Answer::Unreachable));
-        let next = match host.exchange.take() {
-            None => host
-                .machine
-                .next_report(self.now, || host.load)
-                .map(|report| (self.now + delay, Exchange::Sent(report))),
-            Some((_, Exchange::Sent(report))) if is_cut_off => {
-                if self.random.u8(..4) == 0 {
-                    self.strays.push((host.cut_off_until + delay, report));
-                }
-                Some(timed_out)
-            }
-            Some((_, Exchange::Sent(report))) => Some((self.now + delay, Exchange::Returning(self.deliver(&report)))),
-            Some((_, Exchange::Returning(answer))) => {
-                return self.give(index, Input::Answer(if is_cut_off { Answer::Unreachable } else { answer }));
-            }
-        };
-        self.hosts[index].exchange = next;
-    }
-
-    fn deliver(&mut self, report: &Report) -> Answer {
-        let answer = self.ledger.exchange(self.now, report);
-        if let Answer::Reply(reply) = &answer
-            && !self.is_journal_the_record()
-        {
-            reply.book.iter().for_each(|book| self.times.stored(book));
-        }
-        for member in self.ledger.take_members_with_news() {
-            let reachable = self.hosts.iter().position(|host| host.member == member && self.now >= host.cut_off_until);
-            reachable.into_iter().for_each(|host| self.give(host, Input::LedgerNews));
-        }
-        answer
     }
 
     fn command(&mut self, host: usize, command: Command) {
