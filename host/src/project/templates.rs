@@ -52,6 +52,7 @@ pub fn create(folder: &Path, language: Language) -> anyhow::Result<Vec<String>> 
 fn rust() -> Files {
     let mut files = files! {
         "" <- "templates/rust/" { "README.md", "Cargo.toml.in" as "Cargo.toml", "lib.rs" as "src/lib.rs", }
+        ".cargo/" <- "templates/rust/" { "config.toml", }
         "sdk/wit/" <- "wit/" { "plugin.wit", "deps/io.wit", "deps/postgres.wit", }
         "sdk/src/" <- "templates/sdk/" {
             "bindings.rs", "context.rs", "export.rs", "jobs.rs", "lib.rs", "metrics.rs", "outcome.rs",
