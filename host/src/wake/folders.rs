@@ -14,6 +14,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, OnceCell, watch};
+use tokio::time::Instant;
 
 use super::Signal;
 use crate::background::Background;
@@ -28,6 +29,10 @@ const CHANGES: WatchFlags = WatchFlags::ALL_EVENTS
     .difference(WatchFlags::ACCESS.union(WatchFlags::OPEN).union(WatchFlags::CLOSE_NOWRITE))
     .union(WatchFlags::ONLYDIR);
 const GONE: ReadFlags = ReadFlags::DELETE_SELF.union(ReadFlags::MOVE_SELF).union(ReadFlags::IGNORED);
+/// These come while a file is being written. A loop that was woken by them would find it empty, or half done.
+const WRITING: ReadFlags = ReadFlags::CREATE.union(ReadFlags::MODIFY);
+/// How long a file's closing is waited for. A log stays open, and a new link is never opened.
+const TIME_TO_CLOSE: Duration = Duration::from_millis(100);
 
 pub struct FolderWatcher(Arc<Shared>);
 
@@ -46,6 +51,37 @@ struct Tree {
     changed: watch::Sender<bool>,
     watches: Mutex<BTreeSet<i32>>,
     has_new_shape: Notify,
+    /// When loops are to hear of a file that is being written, unless something wakes them sooner.
+    wake_due: watch::Sender<Option<Instant>>,
+}
+
+impl Tree {
+    /// `flags` are those of all the events that came together.
+    fn hear(&self, flags: ReadFlags) {
+        // A loop would only fail on a folder that has gone, so that waits for the next one.
+        if !flags.difference(GONE | WRITING).is_empty() {
+            self.wake();
+        } else if flags.intersects(WRITING) && self.wake_due.borrow().is_none() {
+            self.wake_due.send_replace(Some(Instant::now() + TIME_TO_CLOSE));
+        }
+    }
+
+    fn wake(&self) {
+        self.wake_due.send_replace(None);
+        self.changed.send_replace(true);
+    }
+
+    async fn wake_when_due(&self) {
+        let mut changes = self.wake_due.subscribe();
+        loop {
+            let due = *changes.borrow_and_update();
+            match due {
+                Some(due) if tokio::time::timeout_at(due, changes.changed()).await.is_err() => self.wake(),
+                Some(_) => {}
+                None => drop(changes.changed().await),
+            }
+        }
+    }
 }
 
 impl FolderWatcher {
@@ -58,7 +94,13 @@ impl FolderWatcher {
         let mut trees = self.0.trees.lock();
         let tree = trees.entry(path.to_owned()).or_insert_with(|| {
             let tree = Arc::<Tree>::default();
-            self.0.background.spawn(self.0.clone().serve(path.to_owned(), tree.clone()));
+            let (shared, path, served) = (self.0.clone(), path.to_owned(), tree.clone());
+            self.0.background.spawn(async move {
+                tokio::select! {
+                    () = shared.serve(&path, &served) => {}
+                    () = served.wake_when_due() => {}
+                }
+            });
             tree
         });
         tree.changed.subscribe()
@@ -67,12 +109,12 @@ impl FolderWatcher {
 
 impl Shared {
     /// Keeps a tree's watches current for as long as any loop has subscribed.
-    async fn serve(self: Arc<Self>, path: PathBuf, tree: Arc<Tree>) {
+    async fn serve(self: Arc<Self>, path: &Path, tree: &Arc<Tree>) {
         let (mut watched_root, mut is_stale, mut has_warned) = (None, true, false);
-        while self.is_wanted(&path, &tree) {
-            let root = tokio::fs::metadata(&path).await.ok().map(|folder| (folder.dev(), folder.ino()));
+        while self.is_wanted(path, tree) {
+            let root = tokio::fs::metadata(path).await.ok().map(|folder| (folder.dev(), folder.ino()));
             if is_stale || root != watched_root {
-                let problem = self.watch(&path, &tree).await.err();
+                let problem = self.watch(path, tree).await.err();
                 // One that could not be watched at all is tried again at the next look.
                 watched_root = root.filter(|_| !tree.watches.lock().is_empty());
                 if let Some(problem) = problem.as_ref().filter(|_| !has_warned) {
@@ -84,13 +126,13 @@ impl Shared {
                 has_warned = problem.is_some();
                 if watched_root.is_some() {
                     // Work may have come before this.
-                    tree.changed.send_replace(true);
+                    tree.wake();
                 }
             }
             is_stale = tokio::time::timeout(RECHECK, tree.has_new_shape.notified()).await.is_ok();
         }
         let _one_at_a_time = self.scanning.lock().await;
-        self.replace_watches(&tree, BTreeSet::new());
+        self.replace_watches(tree, BTreeSet::new());
     }
 
     /// A tree that nobody has subscribed to is forgotten.
@@ -142,10 +184,7 @@ impl Shared {
             if is_overflow || flags.intersects(ReadFlags::ISDIR | GONE) {
                 tree.has_new_shape.notify_one();
             }
-            // A loop would only fail on a folder that has gone, so that waits for the next one.
-            if !flags.difference(GONE).is_empty() {
-                tree.changed.send_replace(true);
-            }
+            tree.hear(flags);
         }
     }
 }
@@ -188,4 +227,37 @@ fn scan(inotify: &OwnedFd, root: PathBuf, tree: &Tree) -> (BTreeSet<i32>, io::Re
         );
     }
     (watches, outcome)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The milliseconds at which loops are woken, by events that come 30 ms apart.
+    async fn wake_ups(events: &[ReadFlags]) -> Vec<u128> {
+        let (tree, start, mut times) = (Tree::default(), Instant::now(), Vec::new());
+        let mut signal = tree.changed.subscribe();
+        let send = async {
+            for flags in events {
+                tree.hear(*flags);
+                tokio::time::sleep(Duration::from_millis(30)).await;
+            }
+            tokio::time::sleep(10 * TIME_TO_CLOSE).await;
+        };
+        let listen = async {
+            while signal.changed().await.is_ok() {
+                times.push(start.elapsed().as_millis());
+            }
+        };
+        tokio::select! { () = send => {}, () = listen => {}, () = tree.wake_when_due() => {} }
+        times
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_file_that_is_being_written_wakes_when_it_is_closed_or_has_stayed_open() {
+        let (create, modify, close) = (ReadFlags::CREATE, ReadFlags::MODIFY, ReadFlags::CLOSE_WRITE);
+        assert_eq!(wake_ups(&[create, modify, close, create, modify, close]).await, [60, 150]);
+        assert_eq!(wake_ups(&[modify; 6]).await, [100, 220]);
+        assert_eq!(wake_ups(&[ReadFlags::MOVED_TO, create | ReadFlags::ISDIR, ReadFlags::DELETE]).await, [0, 30, 60]);
+    }
 }
