@@ -100,7 +100,7 @@ settings! {
         "record" "DIR" record: Option<PathBuf> = None;
         /// Run on one host of the fleet only, through the waits too. The others stand by.
         "singleton" "BOOL" singleton: bool = false;
-        /// Go back to the previous code when a reloaded version fails before its third success.
+        /// Go back to the previous code when a reloaded version gives up, or keeps crashing, before its third success.
         "rollback" "BOOL" rollback: bool = true;
         /// Run at most this many iterations at once over the whole fleet.
         "limit" "N" limit: Option<NonZeroU32> = None;

@@ -39,7 +39,7 @@ pub fn create(folder: &Path, language: Language) -> anyhow::Result<Vec<String>> 
     }
     write(&folder.join("sdk/jobs.sql"), include_str!("../../templates/jobs.sql"))?;
     write(&folder.join("scenarios/counts-its-runs.toml"), include_str!("../../templates/counts-its-runs.toml"))?;
-    write(&folder.join(".gitignore"), &format!("{ignored}\n/.wasm-iterate\n"))?;
+    write(&folder.join(".gitignore"), &format!("{ignored}\n/.wasm-iterate\n/failures\n"))?;
     if language == Language::Js {
         // As npm will, so that the test runs before anything is installed.
         fs::create_dir(folder.join("node_modules"))?;
