@@ -75,19 +75,17 @@ fn one_loop() {
         iterations(scene, 1, "--wake-on dir:d")
     });
     grows(["catching up N runs"], 100, |scene, n| {
-        let toml =
-            format!("[loops.a]\nplugin = EMPTY\nschedule = '* * * * * *'\ncatch-up = 'all'\nmax-iterations = {n}");
-        let mut earlier = scene.loops("", &toml).with_clock(&format!("-{}", n + 2)).start();
-        earlier.logs("run-ended");
+        let toml = format!(
+            "[loops.a]\nplugin = EMPTY\nschedule = '* * * * *'\ncatch-up = 'all'\ncatch-up-window = '24h'\nmax-iterations = {n}"
+        );
+        let mut earlier = scene.loops("", &toml).with_clock(&format!("-{}m", n + 1)).start();
+        earlier.logs("started");
         earlier.drain();
         [wall_time(scene.loops("", &toml))]
     });
     grows(["`state import` of N keys", "`state export` of N keys"], 10_000, |scene, n| {
-        scene.puppet("--max-iterations 1", &["state.set KEY value"]).exits(0);
-        let one = scene.command("state export").exits(0).text;
-        let (from, to) = (one.find("\"KEY\"").unwrap(), one.trim_end().trim_end_matches('}').len());
-        let entries: Vec<_> = (0..n).map(|key| one[from..to].replace("KEY", &key.to_string())).collect();
-        scene.write("state.json", [&one[..from], &entries.join(","), &one[to..]].concat());
+        let entries: Vec<_> = (0..n).map(|key| format!(r#""{key}": "value""#)).collect();
+        scene.write("state.json", format!(r#"{{"format": 1, "loops": {{"a": {{{}}}}}}}"#, entries.join(",")));
         ["state import state.json", "state export"].map(|command| wall_time(scene.command(command)))
     });
 }

@@ -213,3 +213,21 @@ fn a_command_reaches_every_live_host_of_a_data_dir() {
     second.until("a", "paused");
     command("status").mentions("for another, give --listen");
 }
+
+#[test]
+fn each_command_without_a_name_reaches_all_loops() {
+    let scene = scene();
+    let (mut host, _) = listening(&scene, "", "[defaults]\nplugin = PUPPET\nwait-time = '1h'\n[loops.a]\n[loops.b]");
+    let mut both_log = |event| {
+        let mut names = [(); 2].map(|()| host.logs(event).text("loop").to_owned());
+        names.sort();
+        assert_eq!(names, ["a", "b"]);
+    };
+    both_log("iteration-success");
+    for (command, event) in
+        [("wake", "iteration-success"), ("trigger", "iteration-success"), ("pause", "paused"), ("resume", "resumed")]
+    {
+        scene.command(command).env("WASM_ITERATE_ADMIN_TOKEN", TOKEN).exits(0).mentions("a: ").mentions("b: ");
+        both_log(event);
+    }
+}

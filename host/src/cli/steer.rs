@@ -44,7 +44,7 @@ async fn steer(client: &Client, command: &str, name: Option<String>) -> anyhow::
         };
     let names = match name {
         Some(name) => vec![name],
-        None if command != "wake" => return send(command, &[command]).await,
+        None if matches!(command, "pause" | "resume" | "reload") => return send(command, &[command]).await,
         None => match client.loops(None).await {
             Ok(loops) => loops.iter().filter_map(|one| Some(one["name"].as_str()?.to_owned())).collect(),
             Err(error) => return Ok(super::fail(FAILURE, &error)),
