@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
@@ -16,6 +17,8 @@ use crate::postgres::{self, Pool, Reply, Statement};
 use crate::tls::Trust;
 
 const POOL_SIZE: u32 = 4;
+const OVERLOADED: &str =
+    "it answers, but the hosts ask more than it gets through; give them a redis, or a longer lease";
 
 const CREATE: &str = "
     create table if not exists wasm_iterate_fleet_loops
@@ -43,6 +46,7 @@ pub struct Tables {
     pool: Arc<Pool>,
     namespace: String,
     time_limit: Duration,
+    last_answer: Mutex<Moment>,
 }
 
 pub enum TableError {
@@ -63,6 +67,7 @@ impl Tables {
             pool: Pool::new(url, Trust::default(), "wasm-iterate fleet".into(), POOL_SIZE, Default::default()),
             namespace: host.namespace.clone(),
             time_limit: (host.lease / 2).clamp(Duration::from_millis(500), Duration::from_secs(5)),
+            last_answer: Mutex::new(Moment::ZERO),
         }
     }
 
@@ -73,13 +78,14 @@ impl Tables {
         channel: Option<&str>,
     ) -> Result<Answer, TableError> {
         self.in_time(async {
-            for attempt in 0u32.. {
+            for collisions in 0u32.. {
+                let start = Moment::now();
                 if let Some(answer) = self.try_exchange(loop_name, report, channel).await? {
                     return Ok(answer);
                 }
-                // Hosts that keep colliding must fall out of step.
-                if attempt > 1 {
-                    tokio::time::sleep(Duration::from_micros(fastrand::u64(..500 << attempt.min(7)))).await;
+                if collisions > 0 {
+                    let longest = longest_backoff(collisions, Moment::now().since(start), self.time_limit);
+                    tokio::time::sleep(longest.mul_f64(fastrand::f64())).await;
                 }
             }
             Ok(Answer::Unreachable)
@@ -149,6 +155,9 @@ impl Tables {
                 Ok(_) => self.pool.run(statement).await,
             };
         }
+        if outcome.is_ok() {
+            *self.last_answer.lock() = Moment::now();
+        }
         outcome.or_else(|error: postgres::Error| {
             // Under a default isolation above read committed, this is how losing the race looks.
             if error.code() == Some("40001") && [REPLACE, INSERT].contains(&statement.sql.as_str()) {
@@ -162,6 +171,10 @@ impl Tables {
 
     async fn in_time<T>(&self, work: impl Future<Output = Result<T, TableError>>) -> Result<T, TableError> {
         tokio::time::timeout(self.time_limit, work).await.unwrap_or_else(|_| {
+            // New logins would only add to the load.
+            if Moment::now().since(*self.last_answer.lock()) < self.time_limit / 2 {
+                return Err(TableError::Away(OVERLOADED.into()));
+            }
             self.pool.retire_all();
             Err(TableError::Away("it did not answer in time".into()))
         })
@@ -169,5 +182,23 @@ impl Tables {
 
     fn statement(&self, sql: &str, loop_name: &str, rest: impl IntoIterator<Item = String>) -> Statement {
         Statement::new(sql, [self.namespace.clone(), loop_name.to_owned()].into_iter().chain(rest))
+    }
+}
+
+/// Hosts that keep colliding must fall out of step, by more where a try takes longer, as on a busy server.
+fn longest_backoff(collisions: u32, one_try: Duration, time_limit: Duration) -> Duration {
+    one_try.saturating_mul(2u32.saturating_pow(collisions)).min(time_limit / 8)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_grows_with_collisions_and_slow_tries_and_leaves_time_for_more() {
+        let millis = |collisions, one_try| {
+            longest_backoff(collisions, Duration::from_millis(one_try), Duration::from_secs(4)).as_millis()
+        };
+        assert_eq!([millis(1, 1), millis(4, 1), millis(4, 10), millis(u32::MAX, 10)], [2, 16, 160, 500]);
     }
 }
