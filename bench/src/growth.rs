@@ -128,7 +128,7 @@ fn loops_with_servers() {
         let mut host = scene.loops(flags, &toml).start();
         (each_logs(&mut host, n, "iteration-success"), host)
     };
-    grows(["a `NOTIFY` that wakes N loops"], 1000, |scene, n| {
+    grows(["a notification that wakes N loops"], 1000, |scene, n| {
         let (_, mut host) = start(scene, n, "", &format!("postgres = '{}'\nwake-on = 'postgres:jobs'", postgres.url()));
         let sql = postgres.connect();
         [timed(|| drop(sql.run("notify jobs"))) + each_logs(&mut host, n, "iteration-success")]

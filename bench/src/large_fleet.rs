@@ -11,30 +11,48 @@ const HOSTS: usize = 50;
 const LIMIT: i32 = 10;
 /// Two leases.
 const SPAN: f64 = 20.0;
+/// Redis grants nothing for the first lease.
+const START: Duration = Duration::from_secs(15);
 
-pub fn run() {
-    let redis = Redis::start();
-    let clients = || redis.run::<String>("CLIENT LIST").lines().count();
-    measure("Redis", &format!("--redis {}", redis.url()), || redis.processor_time(), clients);
-
-    let mut postgres = Postgres::start();
-    postgres.restart_with(&[], &["--max-connections=400"]);
-    let sql = postgres.connect();
-    let clients = || sql.run("select count(*) from pg_stat_activity where usename is not null").parse().unwrap();
-    measure("Postgres", &format!("--state-store {}", postgres.url()), || postgres.processor_time(), clients);
+/// Each host has idle limited loops, a scheduled job, and two lanes of a loop that always has work.
+struct Load {
+    idle_loops: u32,
+    job_seconds: u32,
+    busy_millis: u32,
 }
 
-/// Each host has 20 idle limited loops, a job for each second, and two lanes of a loop that always has work.
-fn measure(server: &str, fleet: &str, processor_time: impl Fn() -> f64, clients: impl Fn() -> usize) {
+const LIGHT: Load = Load { idle_loops: 5, job_seconds: 10, busy_millis: 500 };
+const HEAVY: Load = Load { idle_loops: 20, job_seconds: 1, busy_millis: 50 };
+
+pub fn run() {
+    for (name, load) in [("light", LIGHT), ("heavy", HEAVY)] {
+        let redis = Redis::start();
+        let clients = || redis.run::<String>("CLIENT LIST").lines().count();
+        let fleet = format!("--redis {}", redis.url());
+        measure(&format!("Redis, {name}"), &fleet, &load, || redis.processor_time(), clients);
+
+        let mut postgres = Postgres::start();
+        postgres.restart_with(&[], &["--max-connections=400"]);
+        let sql = postgres.connect();
+        let clients = || sql.run("select count(*) from pg_stat_activity where usename is not null").parse().unwrap();
+        let fleet = format!("--state-store {}", postgres.url());
+        measure(&format!("Postgres, {name}"), &fleet, &load, || postgres.processor_time(), clients);
+    }
+}
+
+fn measure(server: &str, fleet: &str, load: &Load, processor_time: impl Fn() -> f64, clients: impl Fn() -> usize) {
+    let Load { idle_loops, job_seconds, busy_millis } = load;
     let toml = format!(
-        "[defaults]\nplugin = PUPPET\nlimit = 1\nwait-time = '1h'\n{}[loops.job]\nschedule = '* * * * * *'\n\
+        "[defaults]\nplugin = PUPPET\nlimit = 1\nwait-time = '1h'\n{}\
+         [loops.job]\nschedule = '*/{job_seconds} * * * * *'\n\
          [loops.busy]\nlimit = {LIMIT}\nconcurrency = 2\nwait-time = 0\n\
-         args = ['clock enter {{i}}', 'sleep 50', 'clock leave {{i}}']",
-        loop_tables(20)
+         args = ['clock enter {{i}}', 'sleep {busy_millis}', 'clock leave {{i}}']",
+        loop_tables(*idle_loops)
     );
     let scenes: Vec<_> = (0..HOSTS).map(|_| scene()).collect();
     let mut hosts: Vec<_> = scenes.iter().map(|scene| scene.loops(fleet, &toml).start()).collect();
-    hosts.iter_mut().for_each(|host| host.succeeds_anew("busy"));
+    hosts.iter_mut().for_each(|host| drop(host.logs("started")));
+    std::thread::sleep(START);
     let (from, before) = (harness::now(), processor_time());
     std::thread::sleep(Duration::from_secs_f64(SPAN));
     let (share, clients) = ((processor_time() - before) / SPAN, clients());
