@@ -75,11 +75,10 @@ fn one_loop() {
         iterations(scene, 1, "--wake-on dir:d")
     });
     grows(["catching up N runs"], 100, |scene, n| {
-        let toml = format!(
-            "[loops.a]\nplugin = EMPTY\nschedule = '* * * * *'\ncatch-up = 'all'\ncatch-up-window = '24h'\nmax-iterations = {n}"
-        );
-        let mut earlier = scene.loops("", &toml).with_clock(&format!("-{}m", n + 1)).start();
-        earlier.logs("started");
+        let toml =
+            format!("[loops.a]\nplugin = EMPTY\nschedule = '* * * * * *'\ncatch-up = 'all'\nmax-iterations = {n}");
+        let mut earlier = scene.loops("", &toml).with_clock(&format!("-{}", n + 2)).start();
+        earlier.logs("run-ended");
         earlier.drain();
         [wall_time(scene.loops("", &toml))]
     });

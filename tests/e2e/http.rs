@@ -67,7 +67,8 @@ fn no_request_of_a_killed_iteration_starts_after_its_successors() {
     let scene = scene();
     let _host = client(&scene, &web, "--max-iteration-time 300ms --max-failures 0", &script).start();
     let numbers = harness::eventually("a fifth iteration", || {
-        let numbers: Vec<u32> = web.requests().into_iter().map(|hit| hit.body.parse().unwrap()).collect();
+        let numbers: Vec<u32> =
+            web.requests().into_iter().map(|hit| serde_json::from_slice(&hit.body).unwrap()).collect();
         (*numbers.last()? >= 5).then_some(numbers)
     });
     assert!(numbers.is_sorted(), "{numbers:?}");
