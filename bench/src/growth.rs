@@ -93,7 +93,7 @@ fn many_loops() {
     let steps = [
         "`check` of N scheduled loops",
         "their start",
-        "`trigger`, to N failures",
+        "`trigger`, to N recorded failures",
         "`status` of N loops",
         "`pause` of N loops",
         "`reload` of N edited loops",
@@ -104,7 +104,7 @@ fn many_loops() {
         scene.write("token", "a secret that rotates");
         let toml = format!(
             "listen = '127.0.0.1:0'\n[defaults]\nplugin = PUPPET\nargs = ['fatal no']\nschedule = '0 0 1 1 *'\n\
-             allow-http = 'https://a.test'\n\
+             record = 'kept'\nallow-http = 'https://a.test'\n\
              http-headers = {{ 'https://a.test' = {{ Authorization = {{ file = 'token' }} }} }}\n{}",
             loop_tables(n)
         );

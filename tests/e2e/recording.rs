@@ -347,6 +347,16 @@ fn a_recording_and_its_folder_have_caps() {
 }
 
 #[test]
+fn loops_that_fail_together_stay_within_the_cap_of_their_folder() {
+    let scene = scene();
+    let loops: String = (0..50).map(|number| format!("[loops.l{number}]\n")).collect();
+    let defaults = "plugin = PUPPET\nargs = ['retry no']\nrecord = 'kept'\nwait-time-after-fail = 0\n\
+                    max-failures = 0\nmax-iterations = 30";
+    scene.loops("", &format!("[defaults]\n{defaults}\n{loops}")).exits(1);
+    assert_eq!(fs::read_dir(scene.path("kept")).unwrap().count(), 1000);
+}
+
+#[test]
 fn a_disk_that_takes_no_recording_costs_one_warning() {
     let scene = scene();
     let script = format!(

@@ -95,7 +95,7 @@ impl Grants {
         self.granted.telemetry.snapshot()
     }
 
-    pub fn recordings(&self) -> Option<&RecordingFolder> {
+    pub fn recordings(&self) -> Option<&Arc<RecordingFolder>> {
         self.granted.record.as_ref()
     }
 

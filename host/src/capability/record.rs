@@ -13,10 +13,10 @@ use crate::recording::RecordingFolder;
 pub struct Record;
 
 impl Capability for Record {
-    type Grant = Option<RecordingFolder>;
+    type Grant = Option<Arc<RecordingFolder>>;
 
     fn grant(context: &GrantContext<'_>, _: Option<&Self::Grant>) -> Result<Self::Grant, Error> {
-        let folder = context.settings.record.as_deref().map(RecordingFolder::new);
+        let folder = context.settings.record.as_deref().map(RecordingFolder::open);
         folder.transpose().map_err(|error| Error::setting("record", error))
     }
 
