@@ -152,6 +152,14 @@ fn killing_everywhere_finds_a_double_charge() {
 }
 
 #[test]
+fn killing_everywhere_finds_a_repeated_write_behind_a_comment() {
+    for comment in ["-- one more\n", "/* one more */"] {
+        let script = [&format!("sql.execute {comment} insert into t values (1)"), "state.bump n"];
+        scenario("", &script, "[[query]]\nsql = '...'\ncount = 1", "--kill-everywhere", 1).mentions("was repeated");
+    }
+}
+
+#[test]
 fn killing_everywhere_finds_an_end_that_differs() {
     let log =
         scenario("iterations = 2", &["state.bump a", "state.checkpoint", "state.bump b"], "", "--kill-everywhere", 1);

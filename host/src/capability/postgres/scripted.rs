@@ -11,7 +11,9 @@ use postgres_types::Type;
 use super::backend::{Database, DatabaseConnection};
 use super::noted::question;
 use crate::clock::Moment;
-use crate::postgres::{Column, Error, Pipeline, Pooled, Reply, Rows, ServerError, Statement, without_literals};
+use crate::postgres::{
+    Column, Error, Pipeline, Pooled, Reply, Rows, ServerError, Statement, first_word, without_literals,
+};
 use crate::scenario::{Cell, QueryAnswer, QueryFault, pattern, type_named};
 use crate::script::{Answer, RealDatabase, Script};
 use crate::text::Rounded;
@@ -90,7 +92,7 @@ impl ScriptedConnection {
 
     async fn run_one(&mut self, statement: &Statement) -> Result<Reply, Error> {
         let (script, sql) = (self.script.clone(), pattern::on_one_line(&statement.sql));
-        let verb = sql.split([' ', ';']).next().unwrap_or_default().to_ascii_lowercase();
+        let verb = first_word(&statement.sql).to_ascii_lowercase();
         if self.is_repeating {
             return self.run_on_server(statement).await.unwrap_or(Ok(Reply::default()));
         }
@@ -122,7 +124,7 @@ impl ScriptedConnection {
             },
         };
 
-        let has_written = outcome.is_ok() && changes_rows(sql);
+        let has_written = outcome.is_ok() && changes_rows(&statement.sql);
         let effect = answer
             .filter(|answer| has_written && !answer.idempotent && answer.count != Some(0))
             .map(|_| sql.to_owned());
