@@ -65,6 +65,7 @@ mod health;
 #[cfg(feature = "plugins")]
 mod journal;
 mod lifecycle;
+mod notified;
 mod observe;
 mod outcome;
 #[cfg(feature = "cli")]

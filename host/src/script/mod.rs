@@ -28,6 +28,7 @@ use self::steps::StepCursor;
 pub use self::unanswered::Unanswered;
 use crate::clock::{Moment, Now};
 use crate::event::{Emitter, EventKind};
+use crate::notified;
 use crate::postgres::Pool;
 use crate::scenario::{Scenario, Ungranted};
 use crate::text::Rounded;
@@ -131,13 +132,7 @@ impl Script {
 
     /// `has_happened` is asked again at each kill and each unanswered call.
     async fn until(&self, has_happened: impl Fn(&Progress) -> bool) {
-        loop {
-            let interrupted = self.interrupted.notified();
-            if has_happened(&self.progress.lock()) {
-                return;
-            }
-            interrupted.await;
-        }
+        notified::until(&self.interrupted, || has_happened(&self.progress.lock()).then_some(())).await;
     }
 }
 

@@ -13,6 +13,7 @@ use crate::config::HostSettings;
 use crate::event::Emitter;
 use crate::fleet::{DatabaseLoad, Fleet};
 use crate::lifecycle::{IterationCounter, Signals};
+use crate::notified;
 
 pub struct HostContext {
     pub settings: Arc<HostSettings>,
@@ -66,13 +67,7 @@ impl LoopContext {
     }
 
     pub async fn until_stop_requested(&self) {
-        loop {
-            let tightened = self.tightened.notified();
-            if self.stop_requested() {
-                return;
-            }
-            tightened.await;
-        }
+        notified::until(&self.tightened, || self.stop_requested().then_some(())).await;
     }
 
     #[inline]

@@ -12,6 +12,7 @@ use crate::clock::{Moment, Now};
 use crate::event::Emitter;
 use crate::fleet::DatabaseLoad;
 use crate::lifecycle::{Command, Ending, SavedLoopState, View};
+use crate::notified;
 
 /// A loop that is ready to start. A [`Host`](crate::Host) makes them.
 #[derive(Debug)]
@@ -72,13 +73,7 @@ impl Running {
     /// Waits for the loop to end.
     pub async fn ended(&self) -> Ending {
         let channels = self.driver.channels();
-        loop {
-            let changed = channels.stage_changed.notified();
-            if let Some(ending) = channels.ending.lock().clone() {
-                return ending;
-            }
-            changed.await;
-        }
+        notified::until(&channels.stage_changed, || channels.ending.lock().clone()).await
     }
 
     /// Starts no more iterations on this host until [`resume`](Self::resume). Running ones finish.
