@@ -22,14 +22,14 @@ struct FollowedLoop {
 pub fn trigger_and_follow(running: &Running) -> Response {
     let (events, has_runs) = (running.subscribe(), running.view().runs.is_some());
     running.trigger();
-    let follower = FollowedLoop { events, has_runs, has_seen_trigger: false, iteration: None };
-    let lines = futures_util::stream::unfold(Some(follower), async |follower| {
-        let mut follower = follower?;
-        let (event, outcome) = follower.next().await?;
+    let followed = FollowedLoop { events, has_runs, has_seen_trigger: false, iteration: None };
+    let lines = futures_util::stream::unfold(Some(followed), async |followed| {
+        let mut followed = followed?;
+        let (event, outcome) = followed.next().await?;
         let mut lines = Vec::new();
         Style::Json.write(&mut lines, Timestamp::now(), &event);
         lines.extend(outcome.map(|outcome| format!("{{\"result\":\"{outcome}\"}}\n")).unwrap_or_default().bytes());
-        Some((Ok::<_, Infallible>(lines), outcome.is_none().then_some(follower)))
+        Some((Ok::<_, Infallible>(lines), outcome.is_none().then_some(followed)))
     });
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }

@@ -87,8 +87,8 @@ impl Client {
 
     pub async fn call(&self, method: Method, path: &[&str]) -> anyhow::Result<Value> {
         // A reload takes as long as its compilation.
-        let patience = Duration::from_secs(if path.last() == Some(&"reload") { 900 } else { 15 });
-        self.body(self.send(self.http.request(method, self.url(path)?).timeout(patience)).await?).await
+        let timeout = Duration::from_secs(if path.last() == Some(&"reload") { 900 } else { 15 });
+        self.body(self.send(self.http.request(method, self.url(path)?).timeout(timeout)).await?).await
     }
 
     /// A POST whose answer comes bit by bit, for as long as it takes.

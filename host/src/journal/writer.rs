@@ -108,8 +108,8 @@ impl Journal {
         self.read(self.store.memories(loop_name)).await.unwrap_or_default()
     }
 
-    /// For loops that are about to start. If thousands each read their own, the last would run out of patience, and
-    /// start without.
+    /// For loops that are about to start. If thousands each read their own, the last would time out, and start
+    /// without.
     pub async fn read_books_ahead(&self, loop_names: Vec<String>) {
         if !self.is_shared && loop_names.len() > 1 {
             let mut books = self.read(self.store.books(None)).await.unwrap_or_default();

@@ -103,8 +103,8 @@ impl Run {
         let (stopped, is_recording) = (running.clone(), scenario.recorded.is_some());
         tally.on_stop(move || {
             // A recording has its own end, whatever the host that made it allowed a drain.
-            let patience = HostSettings::default().graceful_shutdown_timeout;
-            stopped.command(Command::Drain(if is_recording { Moment::NEVER } else { Moment::now() + patience }));
+            let timeout = HostSettings::default().graceful_shutdown_timeout;
+            stopped.command(Command::Drain(if is_recording { Moment::NEVER } else { Moment::now() + timeout }));
         });
         for fault in scenario.fault.iter().filter(|fault| fault.is_stop() && fault.iteration.is_none()) {
             tally.stop_after(fault.after.unwrap_or_default().0);

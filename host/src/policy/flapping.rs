@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 
-/// This many relapses are flapping if they all lie within the last iterations, or within the last minutes. The first
-/// suits a slow loop, and the second a fast one.
-const RELAPSES: usize = 3;
+/// This many failures after a success are flapping if they all lie within the last iterations, or within the last
+/// minutes. The first suits a slow loop, and the second a fast one.
+const FLAPS: usize = 3;
 const ITERATIONS: u64 = 20;
 const SPAN: Duration = Duration::from_mins(5);
 
 /// The latest failures that followed a success, oldest first.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct FlapHistory([Option<(u64, Moment)>; RELAPSES]);
+pub struct FlapHistory([Option<(u64, Moment)>; FLAPS]);
 
 impl FlapHistory {
     pub fn add(&mut self, iteration: u64, now: Moment) {
         self.0.rotate_left(1);
-        self.0[RELAPSES - 1] = Some((iteration, now));
+        self.0[FLAPS - 1] = Some((iteration, now));
     }
 
     pub fn is_flapping(&self, latest_iteration: u64, now: Moment) -> bool {

@@ -233,7 +233,7 @@ impl Connection {
             self.busy = true;
             self.is_unanswered = true;
         }
-        let farewell = async {
+        let cancel_or_terminate = async {
             if self.busy {
                 return self.cancel().await;
             }
@@ -242,7 +242,7 @@ impl Connection {
             self.link.socket.write_all(&terminate).await?;
             Ok(self.link.socket.flush().await?)
         };
-        let problem = match tokio::time::timeout(CANCEL_TIMEOUT, farewell).await {
+        let problem = match tokio::time::timeout(CANCEL_TIMEOUT, cancel_or_terminate).await {
             Ok(Err(error)) if self.busy && outage::is_away(&error) => format!("{error:#}"),
             Err(_) if self.busy => "it did not answer".into(),
             _ => return Ok(()),

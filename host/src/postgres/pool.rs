@@ -175,7 +175,7 @@ impl Pooled {
     }
 }
 
-/// Goes on for a while after the asker has given up. One whose patience is shorter than a login would otherwise never
+/// Goes on for a while after the asker has given up. One whose timeout is shorter than a login would otherwise never
 /// get a connection, and would take a healthy server to be away.
 async fn open_for(
     mut asker: oneshot::Sender<Result<Pooled, Error>>,

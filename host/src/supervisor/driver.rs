@@ -150,14 +150,13 @@ impl<H: Handler> Driver<H> {
     async fn run_lanes(self: Arc<Self>, mut lane: Box<Lane<H>>, mut permit: Permit<Arc<H>>) {
         let mut timers = TaskTimers::start();
         loop {
-            let (place, mut end) = (permit.lane as usize, Moment::ZERO);
+            let place = permit.lane as usize;
             let input = lane.run(permit, &mut timers).await;
             let Work { runs, discarded } = {
                 // Under the lock, so that whoever sees the event also finds the machine past it.
                 let mut state = self.state.lock();
                 if let Input::Ended(ended) = &input {
-                    end = ended.end;
-                    lane.log(&ended.outcome, end);
+                    lane.log(&ended.outcome, ended.end);
                 }
                 state.parked[place] = Some(lane);
                 self.step(&mut state, input)
@@ -167,7 +166,7 @@ impl<H: Handler> Driver<H> {
             let Some(next) = runs.next() else { return };
             self.spawn_all(runs);
             (lane, permit) = next;
-            if timers.is_slice_over(end) {
+            if timers.is_slice_over(Moment::now()) {
                 timers.let_others_run().await;
             }
         }
@@ -253,13 +252,13 @@ impl<H: Handler> Driver<H> {
                 }
             }
         };
-        let out_of_patience = async {
+        let too_late_to_leave = async {
             self.host.background.closing().await;
             tokio::time::sleep(LEAVE_TIMEOUT).await;
         };
         tokio::select! {
             () = exchange => {}
-            () = out_of_patience => {}
+            () = too_late_to_leave => {}
         }
     }
 

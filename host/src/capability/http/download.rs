@@ -109,8 +109,8 @@ impl Body for Download {
                 Poll::Ready(frame.map(|frame| frame.map_err(|_| Error::HttpResponseIncomplete)))
             }
             (Some(Poll::Pending), None) => Poll::Pending,
-            (Some(Poll::Pending), Some(patience)) => {
-                ready!(self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience))).as_mut().poll(cx));
+            (Some(Poll::Pending), Some(timeout)) => {
+                ready!(self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout))).as_mut().poll(cx));
                 Poll::Ready(Some(Err(Error::ConnectionReadTimeout)))
             }
         }

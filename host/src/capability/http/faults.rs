@@ -8,7 +8,7 @@ use crate::scenario::HttpFault;
 /// With a message, where the name does not say it all.
 pub fn fault_of(error: &Error) -> (HttpFault, Option<String>) {
     let fault = match error {
-        // A replay's own timer runs out in the same way, unless the plugin has since been given more patience.
+        // A replay's own timer runs out in the same way, unless the plugin has since been given a longer timeout.
         Error::ConnectionReadTimeout => HttpFault::Silence,
         Error::ConnectionTerminated => HttpFault::Reset,
         Error::ConnectionRefused => HttpFault::Refused,

@@ -216,9 +216,9 @@ impl OutgoingRequest {
         let request = http::Request::from_parts(head, body);
 
         let too_slow = async {
-            let Some(patience) = self.options.first_byte_timeout else { return std::future::pending().await };
+            let Some(timeout) = self.options.first_byte_timeout else { return std::future::pending().await };
             let _sent_or_abandoned = sent.await;
-            tokio::time::sleep(patience).await;
+            tokio::time::sleep(timeout).await;
         };
         let response = tokio::select! {
             response = self.backend.send(request, self.options.connect_timeout) => response,

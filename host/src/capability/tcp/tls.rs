@@ -213,8 +213,8 @@ impl OutputStream for Output {
     async fn cancel(&mut self) {
         let mut wire = self.0.wire.lock().await;
         self.0.tls.lock().send_close_notify();
-        if let (Ok(1..), Ok(farewell)) = (wire.check_write(), self.0.take_records()) {
-            let _already_gone = wire.write(farewell);
+        if let (Ok(1..), Ok(close_notify)) = (wire.check_write(), self.0.take_records()) {
+            let _already_gone = wire.write(close_notify);
         }
         self.0.lose_stream().await;
         wire.cancel().await;

@@ -104,11 +104,8 @@ impl Tables {
                        select $1, json_array_elements_text($2), $3
                        on conflict (namespace, loop) do update set paused = excluded.paused)
                    select pg_notify($4, '')";
-        let statement = self.statement(
-            sql,
-            &serde_json::Value::from(loop_names).to_string(),
-            [paused.to_string(), channel.to_owned()],
-        );
+        let names = serde_json::Value::from(loop_names).to_string();
+        let statement = Statement::new(sql, [self.namespace.clone(), names, paused.to_string(), channel.to_owned()]);
         self.in_time(self.run(&statement)).await.map(drop)
     }
 

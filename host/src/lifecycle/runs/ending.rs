@@ -41,7 +41,7 @@ impl Runs {
             if let Some(timetable) = context.settings.timetable() {
                 self.sleep(context.now, &timetable, Duration::ZERO);
             }
-            self.wake_at = self.wake_at.min(context.now.moment + sign_of_life_period(context));
+            self.wake_at = self.wake_at.min(context.now.moment + alive_note_period(context));
         }
         let interruptions = [
             (context.tenure() != Some(run.tenure), "its host could not renew its lease"),
@@ -141,7 +141,7 @@ impl Runs {
             let missed = timetable.miss_until(&mut book, context.now.wall, "it came during another run");
             self.report_missed(context, missed);
         }
-        let is_due = |open: OpenRun| now.duration_since(open.alive).unsigned_abs() >= sign_of_life_period(context);
+        let is_due = |open: OpenRun| now.duration_since(open.alive).unsigned_abs() >= alive_note_period(context);
         if book != before || is_last_sign || book.open.is_some_and(is_due) {
             let open = book.open.map(|open| OpenRun { alive: now, ..open });
             self.write(context, RunBook { open, ..book });
@@ -165,6 +165,6 @@ fn closed<V>(book: RunBook, context: &RunContext<'_, V>, run: Run, outcome: RunO
         .then_some(RunBook { settled: run.time, ..ended })
 }
 
-fn sign_of_life_period<V>(context: &RunContext<'_, V>) -> Duration {
+fn alive_note_period<V>(context: &RunContext<'_, V>) -> Duration {
     (context.settings.catch_up_window / 10).clamp(ALIVE_NOTE_PERIODS[0], ALIVE_NOTE_PERIODS[1])
 }
