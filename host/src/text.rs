@@ -27,6 +27,11 @@ pub fn shorten(mut text: String) -> String {
     text
 }
 
+/// As in "1 key" and "2 keys".
+pub fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// The candidate that `typo` most likely meant.
 pub fn nearest<'a>(typo: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     candidates

@@ -123,7 +123,14 @@ flag_group!(
     HostSettings,
     host_flags(|key| matches!(key, "data-dir" | "state-store" | "namespace")).map(|flag| flag.global(true))
 );
-flag_group!(AddressFlags, HostSettings, host_flags(|key| matches!(key, "data-dir" | "listen")));
+flag_group!(
+    AddressFlags,
+    HostSettings,
+    host_flags(|key| key == "data-dir").chain(
+        host_flags(|key| key == "listen")
+            .map(|flag| flag.help("The address of the host to ask, if not the one in its data-dir"))
+    )
+);
 flag_group!(
     CacheFlags,
     HostSettings,

@@ -12,7 +12,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 use tokio::sync::mpsc;
 
 use crate::state::{FORMAT_VERSION, ImportPart, StateStore, check_entry};
-use crate::text::Escaped;
+use crate::text::{Escaped, counted};
 
 const PART_BYTES: usize = 2 << 20;
 /// Above the largest value with every byte escaped.
@@ -54,7 +54,10 @@ pub async fn execute(store: &dyn StateStore, file: Option<&Path>) -> anyhow::Res
     let counts =
         reader.await?.context("nothing was imported: the input is not what `wasm-iterate state export` prints")?;
     super::print(
-        counts.iter().map(|(name, count)| format!("{}: imported {count} keys\n", Escaped(name))).collect::<String>(),
+        counts
+            .iter()
+            .map(|(name, count)| format!("{}: imported {}\n", Escaped(name), counted(*count, "key")))
+            .collect::<String>(),
     )
 }
 

@@ -11,7 +11,7 @@ use super::flags::CacheFlags;
 use super::{FAILURE, print};
 use crate::playback::{KillReport, MAX_POINTS, Mismatch, Mode, Player, kill_everywhere, mismatches};
 use crate::scenario::ScenarioFile;
-use crate::text::{Escaped, Rounded};
+use crate::text::{Escaped, Rounded, counted};
 
 const DEFAULT_FOLDER: &str = "scenarios";
 
@@ -45,7 +45,7 @@ pub async fn execute(args: Args) -> anyhow::Result<u8> {
     player.compile_for(&files[0]).await?;
 
     let (start, mut failures) = (Instant::now(), Vec::new());
-    print(format!("running {}\n", count(files.len(), "scenario")))?;
+    print(format!("running {}\n", counted(files.len(), "scenario")))?;
     for file in &files {
         let name = Escaped(&file.path.to_string_lossy()).to_string();
         let Verdict { summary, details } =
@@ -94,12 +94,12 @@ fn scenarios_in(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
 
 async fn judge(player: &mut Player, file: &Arc<ScenarioFile>, kills: bool) -> anyhow::Result<Verdict> {
     let played = player.play(file, Mode::Test).await?;
-    let mut verdict = Verdict { summary: count(played.iterations.len(), "iteration"), ..Verdict::default() };
+    let mut verdict = Verdict { summary: counted(played.iterations.len(), "iteration"), ..Verdict::default() };
     if !played.virtual_time.is_zero() {
         write!(verdict.summary, " in {} of virtual time", Rounded(played.virtual_time))?;
     }
     if played.unused_answers > 0 {
-        write!(verdict.summary, "; {} not used", count(played.unused_answers, "answer"))?;
+        write!(verdict.summary, "; {} not used", counted(played.unused_answers, "answer"))?;
     }
     let found = mismatches(&file.scenario, &played);
     if !found.is_empty() {
@@ -112,7 +112,7 @@ async fn judge(player: &mut Player, file: &Arc<ScenarioFile>, kills: bool) -> an
             return Ok(verdict);
         };
         let which = if played.call_log.points > MAX_POINTS { "the first " } else { "" };
-        write!(verdict.summary, "; killed at {which}{}", count(points_tried, "point"))?;
+        write!(verdict.summary, "; killed at {which}{}", counted(points_tried, "point"))?;
         for (point, found) in findings {
             writeln!(verdict.details, "killed {}:", Escaped(&point))?;
             show(&mut verdict.details, &found, "  ")?;
@@ -128,8 +128,4 @@ fn show(out: &mut String, mismatches: &[Mismatch], indent: &str) -> std::fmt::Re
         lines.iter().try_for_each(|line| writeln!(out, "{indent}  {line}"))?;
     }
     Ok(())
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
