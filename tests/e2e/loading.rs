@@ -207,3 +207,16 @@ fn a_feature_that_the_host_lacks_is_named_with_the_fix() {
         scene.run(crate::support::wat(&scene, "p.wasm", text), "").exits(2).mentions(advice).omits("truncated");
     }
 }
+
+#[test]
+fn a_host_without_a_journal_lets_go_of_the_plugins_file_before_any_success() {
+    const PADDING: usize = 128 << 20;
+    let scene = scene();
+    // A custom section without a name, whose length takes four bytes.
+    let section = [&[0, 0x80, 0x80, 0x80, (PADDING >> 21) as u8][..], &vec![0; PADDING]].concat();
+    scene.write("p.wasm", [wat::parse_str(module("(loop (br 0))")).unwrap(), section].concat());
+    let mut host = scene.run("p.wasm", "").start();
+    host.logs("started");
+    let resident = host.gauge("VmRSS") * 1024;
+    assert!(resident < PADDING as u64, "{resident}");
+}

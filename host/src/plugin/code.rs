@@ -24,7 +24,7 @@ pub struct Code {
     pub exports: Vec<String>,
     initial_memory: Size,
     /// Its file, until it passes and the journal has it.
-    pub(super) file: Mutex<Option<Arc<Binary>>>,
+    file: Mutex<Option<Arc<Binary>>>,
     pub(super) on_demand: Program,
     /// Tried first. When it is full, or cannot hold the plugin, instances are made on demand.
     pub(super) pooled: Option<Program>,
@@ -67,6 +67,10 @@ impl Code {
             on_demand,
             fresh_turns,
         }
+    }
+
+    pub fn take_file(&self) -> Option<Arc<Binary>> {
+        self.file.lock().take()
     }
 
     pub fn imports_state(&self) -> bool {

@@ -61,7 +61,7 @@ impl Handler for Plugin {
     }
 
     fn take_file(&self) -> Option<Arc<Binary>> {
-        self.code.file.lock().take()
+        self.code.take_file()
     }
 
     fn default_watchdog(&self) -> Duration {

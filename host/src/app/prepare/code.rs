@@ -72,6 +72,10 @@ impl Preparer {
                 self.loader.remember_pull(source, binary).await;
             }
         }
+        if !requests.iter().any(|request| self.journal.is_kept_for(&request.config.settings)) {
+            // A file can have tens of megabytes, and only a journal wants it from here on.
+            codes.iter().flatten().for_each(|code| drop(code.take_file()));
+        }
         let source_digest = |request: &LoopRequest| Some(fetched[&request.config.source].as_ref().ok()?.digest.clone());
         (codes, requests.iter().map(source_digest).collect())
     }
