@@ -34,6 +34,14 @@ fn the_limit_holds_through_a_restart_a_crash_and_a_time_without_writes() {
 }
 
 #[test]
+fn ledgers_are_compressed_the_cheap_way() {
+    let (scene, postgres) = (scene(), Postgres::start());
+    scene.puppet(&format!("{} --limit 1", on(&postgres.url())), &["done"]).exits(0);
+    let method = "select attcompression from pg_attribute where attname = 'ledger'";
+    assert_eq!(postgres.connect().run(method), "l");
+}
+
+#[test]
 fn the_limit_holds_through_the_promotion_of_a_replica_that_lags() {
     let mut primary = Postgres::start();
     let replica = primary.replica();

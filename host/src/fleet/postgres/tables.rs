@@ -20,12 +20,18 @@ const POOL_SIZE: u32 = 4;
 const OVERLOADED: &str =
     "it answers, but the hosts ask more than it gets through; give them a redis, or a longer lease";
 
+/// A ledger of fifty hosts has 20 kB. The default compression of that costs several times the rest of an exchange,
+/// while `lz4` is cheap, and lets the row be rewritten within its page. Not every server has it.
 const CREATE: &str = "
     create table if not exists wasm_iterate_fleet_loops
         (namespace text, loop text, paused bool not null, primary key (namespace, loop));
     create unlogged table if not exists wasm_iterate_fleet_ledgers
         (namespace text, loop text, revision bigint not null, ledger text not null, primary key (namespace, loop))
-        with (fillfactor = 20)";
+        with (fillfactor = 20, toast_tuple_target = 4000);
+    begin
+        execute 'alter table wasm_iterate_fleet_ledgers alter ledger set compression lz4';
+    exception when syntax_error or feature_not_supported or insufficient_privilege then
+    end";
 
 const READ: &str = "select (extract(epoch from clock_timestamp()) * 1e6)::bigint, revision, ledger,
         ledger is not null or exists (select from wasm_iterate_fleet_loops where (namespace, loop) = ($1, $2))
