@@ -24,8 +24,9 @@ fn holds(hosts: usize, fleet: &str) {
 }
 
 #[test]
-fn holds_in_one_process() {
+fn holds_in_one_process_and_through_a_restart() {
     holds(1, "");
+    holds_through_a_restart("");
 }
 
 #[test]
@@ -50,10 +51,13 @@ fn holds_on_redis_and_through_its_restart() {
 fn holds_on_postgres_and_through_a_restart() {
     let postgres = Postgres::start();
     holds(3, &on(&postgres.url()));
+    holds_through_a_restart(&on(&postgres.url()));
+}
 
+fn holds_through_a_restart(fleet: &str) {
     let (scene, toml) = (scene(), "[loops.a]\nplugin = EMPTY\nwait-time = 0\nrate = '2 / h'");
     for expected in [2, 0] {
-        let (host, api) = listening(&scene, &on(&postgres.url()), toml);
+        let (host, api) = listening(&scene, fleet, toml);
         harness::eventually("the rate is reached", || {
             let status = api.until("a", "deferred");
             (status["throttle"]["held_back"] == "rate-reached" && status["iterations"] == expected).then_some(())

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::exchange::{Answer, EndedWindow, MemberId, Obstacle, Reply, Report};
 use super::load::Totals;
 use super::terms::Terms;
-use crate::clock::Moment;
+use crate::clock::{Moment, Now};
 use crate::policy::catch_up::RunBook;
-use crate::policy::rate::RecentStarts;
+use crate::policy::rate::{RecentStarts, SavedStarts};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
@@ -67,6 +67,15 @@ impl Ledger {
     /// One that takes the place of a lost one, whose slots may be in use until `opens`.
     pub fn opening_at(opens: Moment) -> Self {
         Self { opens, ..Self::default() }
+    }
+
+    /// For one that lives in a process, and would else forget its rate's count at a restart.
+    pub fn inherit_starts(&mut self, saved: &SavedStarts, now: Now) {
+        self.starts.inherit(saved, now);
+    }
+
+    pub fn take_unsaved_starts(&mut self, now: Now) -> Option<SavedStarts> {
+        self.starts.take_unsaved(now, self.terms?.rate?)
     }
 
     pub fn exchange(&mut self, now: Moment, report: &Report) -> Answer {

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::database::Row;
 use super::entry::HistoryEntry;
-use super::store::{BOOK, FAILURE, HEALTH, MISSED, PASSED, PAUSED, ROLLED_BACK, RUN};
+use super::store::{BOOK, FAILURE, HEALTH, MISSED, PASSED, PAUSED, ROLLED_BACK, RUN, STARTS};
 use super::writer::{Draft, Journal};
 use crate::binary::Binary;
 use crate::config::LoopSettings;
@@ -51,6 +51,7 @@ impl LoopJournal for OneLoop {
             Note::Health(health) => self.fact(HEALTH, 0, move || json(&health)),
             Note::Paused(paused) => self.fact(PAUSED, 0, move || json(&paused)),
             Note::RolledBack(digest) => self.fact(ROLLED_BACK, 0, move || digest.clone().unwrap_or_default()),
+            Note::Starts(starts) => self.fact(STARTS, 0, move || json(&starts)),
             Note::Book(book) => self.book(book),
             Note::Run(run) => self.run(settings, run),
             Note::Failure { failure, scheduled_for } => self.failure(settings, failure, scheduled_for),

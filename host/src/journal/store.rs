@@ -20,6 +20,7 @@ pub const HEALTH: &str = "health";
 pub const PAUSED: &str = "paused";
 pub const PASSED: &str = "passed";
 pub const ROLLED_BACK: &str = "rolled-back";
+pub const STARTS: &str = "starts";
 pub const BOOK: &str = "book";
 /// And many of these, each a [`HistoryEntry`].
 pub const RUN: &str = "run";
@@ -104,7 +105,8 @@ impl Store {
         let which = one_or_all(loop_name);
         let sql = format!(
             "select loop, kind, body from wasm_iterate_journal
-             where namespace = $1 and kind in ('{HEALTH}', '{PAUSED}', '{PASSED}', '{ROLLED_BACK}') and {which}"
+             where namespace = $1 and kind in ('{HEALTH}', '{PAUSED}', '{PASSED}', '{ROLLED_BACK}', '{STARTS}')
+                 and {which}"
         );
         let mut memories = HashMap::<_, SavedLoopState>::new();
         for row in self.0.run(sql, vec![loop_name.unwrap_or_default().to_owned()]).await? {
@@ -114,6 +116,7 @@ impl Store {
                 HEALTH => memory.health = serde_json::from_str(&body).unwrap_or_default(),
                 PAUSED => memory.paused = body == "true",
                 PASSED => memory.passed = Some(body),
+                STARTS => memory.starts = serde_json::from_str(&body).ok(),
                 _ => memory.rolled_back = Some(body).filter(|digest| !digest.is_empty()),
             }
         }

@@ -88,7 +88,7 @@ impl Journal {
 
     /// The reader of a TOML file always sets `data-dir`.
     pub fn is_kept_for(&self, settings: &LoopSettings) -> bool {
-        self.is_kept_for_all || settings.schedule.is_some()
+        self.is_kept_for_all || settings.schedule.is_some() || settings.rate.is_some()
     }
 
     /// For the rest of the process's life.

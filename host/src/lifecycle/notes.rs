@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::{RunCause, RunOutcome};
 use crate::outcome::Failure;
 use crate::policy::catch_up::{Missed, RunBook};
+use crate::policy::rate::SavedStarts;
 
 /// Something to remember. Nothing waits for it to be written.
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub enum Note {
         at: Timestamp,
     },
     Book(RunBook),
+    /// What counts toward its rate, where no fleet keeps that.
+    Starts(SavedStarts),
 }
 
 /// It is part of the journal's format.
@@ -72,6 +75,7 @@ pub struct SavedLoopState {
     /// The digests of the code that last passed, and of the code that is barred.
     pub passed: Option<String>,
     pub rolled_back: Option<String>,
+    pub starts: Option<SavedStarts>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,7 +18,9 @@ use crate::clock::{Moment, Now};
 use crate::config::LoopSettings;
 use crate::event::Emitter;
 use crate::fleet::{Ledger, MemberId, SharedLedger};
-use crate::lifecycle::{Action, Command, Ending, Input, LoopMachine, Permit, SavedLoopState, Stage, Version, View};
+use crate::lifecycle::{
+    Action, Command, Ending, Input, LoopMachine, Note, Permit, SavedLoopState, Stage, Version, View,
+};
 
 /// How long a host that is stopping tries to tell the ledger. If that fails, the session lapses by itself.
 const LEAVE_TIMEOUT: Duration = Duration::from_millis(300);
@@ -227,6 +229,9 @@ impl<H: Handler> Driver<H> {
                 while let Some(report) = machine.next_report(now.moment, || self.channels.context.load.totals()) {
                     machine.handle(now, Input::Answer(ledger.exchange(now.moment, &report)));
                 }
+                if let Some(starts) = ledger.take_unsaved_starts(now) {
+                    self.journal.note(machine.version().settings(), Note::Starts(starts));
+                }
             }
             LedgerPlace::Shared if report_due <= now.moment => self.report_wanted.notify_one(),
             LedgerPlace::Shared => {}
@@ -313,6 +318,13 @@ impl<H: Handler> AnyDriver for Driver<H> {
     }
 
     fn recall(self: Arc<Self>, memory: SavedLoopState) {
+        if let Some(starts) = &memory.starts
+            && self.host.settings.fleet_server().is_none()
+            && let LedgerPlace::Local(ledger) =
+                self.state.lock().ledger.get_or_insert(LedgerPlace::Local(Box::default()))
+        {
+            ledger.inherit_starts(starts, self.host.wall_clock.now());
+        }
         self.apply(Input::Recalled(memory));
     }
 

@@ -61,7 +61,7 @@ impl HealthRecord {
 }
 
 impl<V: Version> LoopMachine<V> {
-    pub(super) fn recall(&mut self, SavedLoopState { health, paused, passed, rolled_back }: SavedLoopState) {
+    pub(super) fn recall(&mut self, SavedLoopState { health, paused, passed, rolled_back, .. }: SavedLoopState) {
         if self.health.has_any_outcome {
             return;
         }
