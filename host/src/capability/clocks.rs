@@ -58,9 +58,12 @@ impl Capability for Clocks {
         linker: &mut wasmtime::Linker<T>,
         access: fn(&mut T) -> Access<'_, Self>,
     ) -> wasmtime::Result<()> {
-        stand_in!(linker, access, poll_oneoff(subscriptions: i32, events: i32, count: i32, out: i32), |clocks, memory, call| {
-            clocks.0.awaiting(|| Awaited::Sleep(None), call(memory)).await
-        });
+        stand_in!(
+            linker,
+            access,
+            poll_oneoff(subscriptions: i32, events: i32, count: i32, out: i32),
+            |clocks, memory, call| clocks.0.awaiting(|| Awaited::Sleep(None), call(memory)).await
+        );
         Ok(())
     }
 

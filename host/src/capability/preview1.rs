@@ -15,7 +15,7 @@ pub fn slice(memory: &mut [u8], start: u32, length: u32) -> Option<&mut [u8]> {
 
 /// Links a call. `$run` is given the capability, the memory, and a closure that makes Wasmtime's own call on a memory.
 macro_rules! stand_in {
-    ($linker:ident, $access:ident, $name:ident($($argument:ident: $type:ty),+), |$capability:ident, $memory:ident, $call:ident| $run:expr) => {{
+    ($linker:ident, $access:ident, $name:ident($($argument:ident: $type:ty),+ $(,)?), |$capability:ident, $memory:ident, $call:ident| $run:expr) => {{
         use wasmtime_wasi::p1::wasi_snapshot_preview1::{self as own, WasiSnapshotPreview1};
         use $crate::capability::{limits, preview1, unit};
 

@@ -51,7 +51,12 @@ pub fn link<T: Send + 'static>(linker: &mut Linker<T>, access: fn(&mut T) -> Acc
     on_path!("create-directory-at", create_directory_at(folder: Handle, path: String), folder / path, FileUse::CREATE);
     on_path!("symlink-at", symlink_at(folder: Handle, target: String, path: String), folder / path, FileUse::CREATE);
     on_path!("unlink-file-at", unlink_file_at(folder: Handle, path: String), folder / path, FileUse::REMOVE);
-    on_path!("remove-directory-at", remove_directory_at(folder: Handle, path: String), folder / path, FileUse::REMOVE_FOLDER);
+    on_path!(
+        "remove-directory-at",
+        remove_directory_at(folder: Handle, path: String),
+        folder / path,
+        FileUse::REMOVE_FOLDER
+    );
 
     types.func_wrap_async(
         "[method]descriptor.rename-at",
