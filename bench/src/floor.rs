@@ -1,6 +1,8 @@
 //! The floor: Wasmtime calling a plugin with epochs on, and no supervision.
 
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use wasmtime::component::{Component, Linker, ResourceTable};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, Store, StoreContextMut};
@@ -53,6 +55,20 @@ impl Floor {
 
     /// The time of one call, where each of `instances` is called `calls` times.
     pub fn per_call(&self, instances: u32, calls: u32) -> f64 {
+        self.per_numbered_call(instances, calls, |call| call)
+    }
+
+    /// The same for two threads together, whose calls take their numbers from one counter, as a loop's lanes do.
+    pub fn per_call_on_two_threads(&self, calls: u32) -> f64 {
+        let counter = AtomicU64::new(1);
+        let half = || self.per_numbered_call(1, calls / 2, |_| counter.fetch_add(1, Relaxed));
+        std::thread::scope(|scope| {
+            let other = scope.spawn(half);
+            half().max(other.join().unwrap()) / 2.0
+        })
+    }
+
+    fn per_numbered_call(&self, instances: u32, calls: u32, number: impl Fn(u64) -> u64) -> f64 {
         let work = async {
             for _ in 0..instances {
                 let wasi = WasiCtx::builder().args(&["floor", self.argument]).build();
@@ -60,7 +76,7 @@ impl Floor {
                     Store::new(self.linked.engine(), Data { wasi, table: ResourceTable::new(), touched: false });
                 store.set_epoch_deadline(1);
                 let plugin = self.linked.instantiate_async(&mut store).await.unwrap();
-                for iteration in 1..=calls.into() {
+                for iteration in (1..=calls.into()).map(&number) {
                     let context = Context { iteration, lane: 0, consecutive_failures: 0 };
                     plugin.wasm_iterate_plugin_iterate().call_iterate(&mut store, context).await.unwrap().unwrap();
                 }

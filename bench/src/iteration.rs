@@ -83,10 +83,17 @@ pub fn overhead() {
 
     let [one, two] = in_turns([&|| workload("regex", 100, ""), &|| workload("regex", 100, "--concurrency 2")]);
     row("two computing lanes", format!("{:.2}× one lane", one / two), "");
+    let floor = Floor::new(&guest("empty"), "").unwrap();
+    let [one, two, one_bare, two_bare] = in_turns([
+        &|| command_line(MANY, ""),
+        &|| command_line(MANY, "--concurrency 2"),
+        &|| floor.per_call(1, MANY),
+        &|| floor.per_call_on_two_threads(MANY),
+    ]);
     row(
         "two lanes of empty iterations",
-        format!("{:.2}× one lane", plain / best(|| command_line(MANY, "--concurrency 2"))),
-        "they share the iteration counter",
+        format!("{:.2}× one lane", one / two),
+        format!("two threads of bare calls that share a counter: {:.2}× one", one_bare / two_bare),
     );
 
     let mut node =
