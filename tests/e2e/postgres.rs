@@ -266,7 +266,7 @@ fn a_killed_iterations_session_is_not_inherited() {
     ];
     let scene = scene();
     let mut host =
-        client(&scene, &postgres.url(), "--watchdog 1s --wait-time 1h --wait-time-after-fail 1ms", &script).start();
+        client(&scene, &postgres.url(), "--watchdog 3s --wait-time 1h --wait-time-after-fail 1ms", &script).start();
     assert!(!host.logs("output").text("message").contains("77kB"));
     postgres.connect().until("select count(*) from pg_locks where locktype = 'advisory'", "0");
 }

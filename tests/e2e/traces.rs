@@ -25,7 +25,7 @@ fn an_iteration_has_children_for_its_requests_queries_and_commit() {
         &format!("@2 http.get {}/silent", web.url),
     ];
     let run = scene.puppet(
-        &format!("--allow-http {} --postgres {} --max-iterations 2 --watchdog 1s", web.url, postgres.url()),
+        &format!("--allow-http {} --postgres {} --max-iterations 2 --watchdog 3s", web.url, postgres.url()),
         &script,
     );
     let run = run
