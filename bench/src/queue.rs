@@ -26,7 +26,7 @@ pub fn run() {
     // So that no run has to compile it.
     wall_time(bench.scene.command("check").args(&[&guest("consumer").to_string_lossy()]));
     let script = repository().join("bench/graphile.mjs");
-    wall_time(bench.scene.shell(&format!("cp {script:?} . && npm install --silent graphile-worker@0.17 pg@8")));
+    wall_time(bench.scene.shell(&format!("cp {script:?} . && npm install --silent graphile-worker@0.18 pg@8")));
 
     for (what, mode, jobs, batch, lanes) in
         [("one at a time", "plain", 20_000, 1, 12), ("in batches of 500", "batched", 100_000, 500, 4)]

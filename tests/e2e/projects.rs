@@ -37,7 +37,7 @@ pub fn python() -> &'static PathBuf {
 /// The plugin of `tests/scripted/js`, built once.
 pub fn javascript() -> &'static PathBuf {
     static PLUGIN: OnceLock<PathBuf> = OnceLock::new();
-    PLUGIN.get_or_init(|| scripted("js", "rm handler.js; npm pkg set dependencies.axios=1.23.0 dependencies.zod=4.7.0"))
+    PLUGIN.get_or_init(|| scripted("js", "rm handler.js; npm pkg set dependencies.axios=1.23.0 dependencies.zod=4.7.3"))
 }
 
 fn scripted(language: &str, edit: &str) -> PathBuf {

@@ -2,16 +2,13 @@
 
 import { bytes, kindOf } from "./checks.js";
 
-/** Node 20 lacks `rawJSON`, and the source that a reviver is given. */
-const { rawJSON } = /** @type {{ rawJSON?: (text: string) => unknown }} */ (JSON);
-
 /** @param {unknown} value */
 export function stringify(value) {
   const text = JSON.stringify(value, (_key, item) => {
-    if (typeof item === "bigint" && rawJSON) return rawJSON(String(item));
+    if (typeof item === "bigint") return JSON.rawJSON(String(item));
     if (typeof item === "number" && !Number.isFinite(item)) throw new TypeError(`JSON cannot hold ${item}`);
     // In digits, it would read back as a BigInt.
-    if (Number.isInteger(item) && !Number.isSafeInteger(item) && rawJSON) return rawJSON(item.toExponential());
+    if (Number.isInteger(item) && !Number.isSafeInteger(item)) return JSON.rawJSON(item.toExponential());
     if (
       typeof item === "object" &&
       (item instanceof Map || item instanceof Set || item instanceof Promise || bytes(item))
