@@ -56,7 +56,7 @@ impl Feed {
 
 impl Sink for Feed {
     fn record(&self, event: &Event) {
-        let take = |kind: usize| self.left[kind].fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+        let take = |kind: usize| self.left[kind].try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
         let wanted = match event.kind {
             _ if event.kind.level() < Level::Info => false,
             EventKind::IterationSuccess { .. } => take(0),

@@ -43,7 +43,7 @@ impl HeldBytes {
         let Some(allowance) = self.allowance.as_ref().filter(|_| bytes > self.bytes) else { return Ok(()) };
         let more = (bytes - self.bytes).next_multiple_of(STEP);
         let fits = |used: usize| used.checked_add(more).filter(|total| *total <= allowance.limit);
-        allowance.used.fetch_update(Relaxed, Relaxed, fits).map_err(|_| {
+        allowance.used.try_update(Relaxed, Relaxed, fits).map_err(|_| {
             Error::TooLarge(format!(
                 "this instance's statements and unread results would take more than {}; wait for results before \
                  starting more, or raise max-memory",

@@ -79,9 +79,9 @@ impl Verifier {
     }
 
     fn has_signed(&self, issuer: &Certificate, certificate: &Certificate) -> bool {
-        let (Ok(key), Ok(signed)) = (public_key(issuer), certificate.tbs_certificate.to_der()) else { return false };
-        issuer.tbs_certificate.subject == certificate.tbs_certificate.issuer
-            && is_signature(&key, self.algorithms.all, &signed, certificate.signature.raw_bytes())
+        let (Ok(key), Ok(signed)) = (public_key(issuer), certificate.tbs_certificate().to_der()) else { return false };
+        issuer.tbs_certificate().subject() == certificate.tbs_certificate().issuer()
+            && is_signature(&key, self.algorithms.all, &signed, certificate.signature().raw_bytes())
     }
 }
 
@@ -100,7 +100,7 @@ impl ServerCertVerifier for Verifier {
             return Err(CertificateError::Expired.into());
         }
         let is_under_named_root = self.leads_to_named_root(roots, &certificate, &parse_all(intermediates), now);
-        if certificate.tbs_certificate.version != Version::V1 && !roots.named.contains(&certificate) {
+        if certificate.tbs_certificate().version() != Version::V1 && !roots.named.contains(&certificate) {
             let parsed = ParsedCertificate::try_from(der)?;
             verify_server_cert_signed_by_trust_anchor(&parsed, &roots.all, intermediates, now, self.algorithms.all)
                 .map_err(|error| if self.has_signed(&certificate, &certificate) { self_signed() } else { error })?;
@@ -144,7 +144,7 @@ impl ServerCertVerifier for Verifier {
 pub fn end_point(der: &CertificateDer<'_>) -> Option<Vec<u8>> {
     use aws_lc_rs::digest;
 
-    let algorithm = match parse(der).ok()?.signature_algorithm.oid.to_string().as_str() {
+    let algorithm = match parse(der).ok()?.signature_algorithm().oid.to_string().as_str() {
         // RSA and ECDSA, with MD5, SHA-1 or SHA-256.
         "1.2.840.113549.1.1.4"
         | "1.2.840.113549.1.1.5"
@@ -169,7 +169,7 @@ fn is_for(certificate: &Certificate, name: &ServerName<'_>, may_use_common_name:
         (Some(domain), Some((_, parent))) => octets.is_none() && domain.eq_ignore_ascii_case(parent),
         _ => pattern.eq_ignore_ascii_case(&host),
     };
-    let Ok(alternatives) = certificate.tbs_certificate.get::<SubjectAltName>() else { return false };
+    let Ok(alternatives) = certificate.tbs_certificate().get_extension::<SubjectAltName>() else { return false };
     let mut has_wanted_kind = false;
     for alternative in alternatives.into_iter().flat_map(|(_, names)| names.0) {
         match alternative {
@@ -180,24 +180,25 @@ fn is_for(certificate: &Certificate, name: &ServerName<'_>, may_use_common_name:
             _ => {}
         }
     }
-    let mut attributes = certificate.tbs_certificate.subject.0.iter().flat_map(|part| part.0.iter());
+    let mut attributes = certificate.tbs_certificate().subject().iter();
     let common_name = attributes.find(|attribute| attribute.oid == rfc4519::CN).filter(|_| may_use_common_name);
     !has_wanted_kind && common_name.is_some_and(|name| str::from_utf8(name.value.value()).is_ok_and(matches))
 }
 
 /// Whether it is an authority that may have this many others below it. A root of version 1 cannot say.
 fn may_issue(issuer: &Certificate, below: u8, is_root: bool) -> bool {
-    let issuer = &issuer.tbs_certificate;
+    let issuer = issuer.tbs_certificate();
     let is_understood = |extension: &x509_cert::ext::Extension| {
         [rfc5280::ID_CE_BASIC_CONSTRAINTS, rfc5280::ID_CE_KEY_USAGE].contains(&extension.extn_id)
             || !(extension.critical || extension.extn_id == rfc5280::ID_CE_NAME_CONSTRAINTS)
     };
-    let is_authority = match issuer.get::<BasicConstraints>() {
+    let is_authority = match issuer.get_extension::<BasicConstraints>() {
         Ok(Some((_, basic))) => basic.ca && basic.path_len_constraint.is_none_or(|most| below <= most),
-        _ => is_root && issuer.version == Version::V1,
+        _ => is_root && issuer.version() == Version::V1,
     };
-    let may_sign = issuer.get::<KeyUsage>().is_ok_and(|usage| usage.is_none_or(|(_, usage)| usage.key_cert_sign()));
-    is_authority && may_sign && issuer.extensions.iter().flatten().all(is_understood)
+    let may_sign =
+        issuer.get_extension::<KeyUsage>().is_ok_and(|usage| usage.is_none_or(|(_, usage)| usage.key_cert_sign()));
+    is_authority && may_sign && issuer.extensions().into_iter().flatten().all(is_understood)
 }
 
 fn self_signed() -> Error {
@@ -207,7 +208,7 @@ fn self_signed() -> Error {
 }
 
 fn is_current(certificate: &Certificate, now: UnixTime) -> bool {
-    let validity = certificate.tbs_certificate.validity;
+    let validity = certificate.tbs_certificate().validity();
     (validity.not_before.to_unix_duration().as_secs()..=validity.not_after.to_unix_duration().as_secs())
         .contains(&now.as_secs())
 }
@@ -223,7 +224,7 @@ fn is_signature(
 }
 
 fn public_key(certificate: &Certificate) -> Result<SubjectPublicKeyInfoDer<'static>, CertificateError> {
-    let key = certificate.tbs_certificate.subject_public_key_info.to_der();
+    let key = certificate.tbs_certificate().subject_public_key_info().to_der();
     key.map(Into::into).map_err(|_| CertificateError::BadEncoding)
 }
 

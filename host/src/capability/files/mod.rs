@@ -133,7 +133,7 @@ impl Capability for Files {
 
     fn detach(&mut self, table: &mut ResourceTable) {
         if self.opened.is_some() {
-            let descriptors = table.iter_mut().filter_map(|entry| entry.downcast_ref());
+            let descriptors = table.iter_mut().filter_map(|(_, entry)| entry.into_entry_mut().downcast_ref());
             self.held_at_the_end.extend(descriptors.map(|descriptor| match descriptor {
                 Descriptor::File(file) => Arc::downgrade(&file.file),
                 Descriptor::Dir(dir) => Arc::downgrade(&dir.dir),

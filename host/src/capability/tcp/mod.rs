@@ -137,7 +137,7 @@ impl HostResolveAddressStream for Access<'_, Tcp> {
         Ok(self.capability.instance.inputs.name_pollable(pollable, PollableKind::Name))
     }
 
-    fn drop(&mut self, stream: Resource<ResolveAddressStream>) -> wasmtime::Result<()> {
+    async fn drop(&mut self, stream: Resource<ResolveAddressStream>) -> wasmtime::Result<()> {
         Ok(self.table().delete(Resource::<Lookup>::new_own(stream.rep())).map(drop)?)
     }
 }
