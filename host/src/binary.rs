@@ -34,7 +34,7 @@ impl Binary {
         );
         let bytes = read_up_to(path, MAX_BYTES).context(unreadable)?;
         let signature = read_up_to(&Self::signature_path(path), MAX_SIGNATURE_BYTES).ok();
-        Ok(Self::new(bytes, signature.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())))
+        Ok(Self::new(bytes, signature.map(String::from_utf8_lossy_owned)))
     }
 
     /// Where `minisign -S` puts a file's signature.

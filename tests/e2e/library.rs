@@ -1,5 +1,6 @@
 //! The library, as a Rust service embeds it.
 
+use std::assert_matches;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -70,7 +71,7 @@ async fn a_native_handler_fails_in_every_way_and_carries_on() {
 async fn a_plugin_runs_and_is_stopped_on_a_single_thread() {
     let settings = quick().max_failures(0).watchdog(2 * MOMENT).args(vec!["@1 spin".into(), "done".into()]);
     let failures = failures(host().plugin(harness::guest("puppet"), settings).await.unwrap()).await;
-    assert!(matches!(failures[..], [Some(Reason::Watchdog), .., None]), "{failures:?}");
+    assert_matches!(failures[..], [Some(Reason::Watchdog), .., None]);
 }
 
 #[tokio::test]
@@ -102,7 +103,7 @@ async fn a_loop_that_gave_up_can_be_resumed() {
         if iteration.number() == 1 { Err(Failure::fatal("no")) } else { Ok(Next::Done) }
     };
     let running = host().native(quick(), handler).unwrap().start();
-    assert!(matches!(running.ended().await, Ending::GaveUp(why) if why.ends_with("no")));
+    assert_matches!(running.ended().await, Ending::GaveUp(why) if why.ends_with("no"));
     running.resume();
     assert_eq!(running.ended().await, Ending::Finished);
 }

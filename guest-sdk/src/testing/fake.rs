@@ -124,7 +124,7 @@ pub mod postgres {
     pub fn query(sql: &str, params: &[Value]) -> Pending {
         let rows = HOST.with_borrow_mut(|host| host.database.as_mut().map(|answer| answer(sql, params)));
         let rows = rows.ok_or(Error::Denied)?.map_err(Error::Server)?;
-        let columns = rows.first().map(|row| row.columns.to_vec()).unwrap_or_default();
+        let columns = rows.first().map_or_default(|row| row.columns.to_vec());
         Ok(Rows { columns, count: rows.len() as u64, rows: rows.into_iter().map(|row| row.cells).collect() })
     }
 

@@ -1,6 +1,5 @@
 //! The JSON API, which `docs/openapi.json` describes.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -122,7 +121,7 @@ async fn reload(admin: &AdminState, loop_name: Option<String>) -> Result<String,
     outcome.await.map_err(|_| draining())?.map_err(|why| Refusal(StatusCode::UNPROCESSABLE_ENTITY, why))
 }
 
-async fn events(State(admin): State<Arc<AdminState>>) -> Sse<impl Stream<Item = Result<sse::Event, Infallible>>> {
+async fn events(State(admin): State<Arc<AdminState>>) -> Sse<impl Stream<Item = Result<sse::Event, !>>> {
     let records = futures_util::stream::unfold((admin.feed.subscribe(), admin), async |(mut feed, admin)| {
         let event = tokio::select! {
             biased;

@@ -1,7 +1,5 @@
 //! `trigger?wait=true`: the events of what a trigger starts, as lines of JSON, and then its outcome.
 
-use std::convert::Infallible;
-
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -28,8 +26,8 @@ pub fn trigger_and_follow(running: &Running) -> Response {
         let (event, outcome) = followed.next().await?;
         let mut lines = Vec::new();
         Style::Json.write(&mut lines, Timestamp::now(), &event);
-        lines.extend(outcome.map(|outcome| format!("{{\"result\":\"{outcome}\"}}\n")).unwrap_or_default().bytes());
-        Some((Ok::<_, Infallible>(lines), outcome.is_none().then_some(followed)))
+        lines.extend(outcome.map_or_default(|outcome| format!("{{\"result\":\"{outcome}\"}}\n")).bytes());
+        Some((Ok::<_, !>(lines), outcome.is_none().then_some(followed)))
     });
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }

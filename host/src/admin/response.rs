@@ -39,10 +39,7 @@ pub fn find(admin: &AdminState, name: &str) -> Result<Arc<RegisteredLoop>, Refus
         );
         Refusal(
             StatusCode::NOT_FOUND,
-            format!(
-                "there is no such loop{}",
-                nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
-            ),
+            format!("there is no such loop{}", nearest.map_or_default(|name| format!("; did you mean `{name}`?"))),
         )
     })
 }

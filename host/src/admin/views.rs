@@ -114,7 +114,7 @@ pub async fn detail(State(admin): State<Arc<AdminState>>, Path(name): Path<Strin
             .current_plugin()
             .and_then(|plugin| plugin.grants.settings.schedule.as_ref().map(ToString::to_string)),
         recent: registered.running.recent(),
-        output: plugin.map(|plugin| plugin.tail.lines()).unwrap_or_default(),
+        output: plugin.map_or_default(|plugin| plugin.tail.lines()),
         notices: registered.notices.get(),
         limits: changes.map(|(at, from, to)| LimitChange { at: now.wall_at(*at), from: *from, to: *to }).collect(),
         health,

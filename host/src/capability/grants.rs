@@ -57,7 +57,7 @@ impl Grants {
         script: Option<Arc<Script>>,
         previous: Option<&Self>,
     ) -> Result<Arc<Self>, Vec<Error>> {
-        let resources = previous.map(|previous| previous.resources.clone()).unwrap_or_default();
+        let resources = previous.map_or_default(|previous| previous.resources.clone());
         let (trust, bad_trust) = match Trust::new(settings.ca_file.as_deref()) {
             Ok(trust) => (trust, None),
             Err(error) => (Trust::default(), Some(Error::setting("ca-file", error))),

@@ -109,7 +109,7 @@ impl Lines {
                 emit(self.0.drain(..cut).as_slice());
             }
             if ended.is_some() {
-                emit(self.0.strip_suffix(b"\r").unwrap_or(&self.0));
+                emit(self.0.trim_suffix(b"\r"));
                 self.0.clear();
             }
         }

@@ -1,6 +1,5 @@
 //! `wasm-iterate dev`
 
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -76,11 +75,7 @@ async fn first_good_build(project: &Project, sources: &mut SourceWatcher) -> Pat
     }
 }
 
-async fn rebuild_at_each_save(
-    project: &Project,
-    sources: &mut SourceWatcher,
-    host: mpsc::Sender<ReloadRequest>,
-) -> Infallible {
+async fn rebuild_at_each_save(project: &Project, sources: &mut SourceWatcher, host: mpsc::Sender<ReloadRequest>) -> ! {
     loop {
         sources.next().await;
         announce("building");

@@ -33,7 +33,7 @@ pub fn host_flags(wanted: fn(&str) -> bool) -> impl Iterator<Item = Arg> {
 }
 
 fn flag<T: Default>(setting: &Setting<T>) -> Arg {
-    let default = setting.default_text().map(|text| format!(" [default: {text}]")).unwrap_or_default();
+    let default = setting.default_text().map_or_default(|text| format!(" [default: {text}]"));
     let flag = Arg::new(setting.key)
         .long(setting.key)
         .value_name(setting.placeholder)

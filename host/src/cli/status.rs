@@ -42,7 +42,7 @@ pub async fn execute(args: Args) -> anyhow::Result<u8> {
             Ok(loops) => {
                 // An older host has no summary.
                 let host = client.call(Method::GET, &["host"]).await.ok();
-                table(&loops) + &conditions(&loops) + &host.as_ref().map(summary).unwrap_or_default()
+                table(&loops) + &conditions(&loops) + &host.as_ref().map_or_default(summary)
             }
             Err(error) => return Ok(super::fail(FAILURE, &error)),
         };
@@ -94,14 +94,11 @@ fn table(loops: &[Value]) -> String {
 fn conditions(loops: &[Value]) -> String {
     let lines = loops.iter().flat_map(|one| {
         one["conditions"].as_array().into_iter().flatten().map(|condition| {
-            let since = condition["since"].as_str().map(|since| format!(" since {since:.19}Z")).unwrap_or_default();
+            let since = condition["since"].as_str().map_or_default(|since| format!(" since {since:.19}Z"));
             format!("{}: {}{since}: {}\n", text(&one["name"]), text(&condition["kind"]), text(&condition["message"]))
         })
     });
-    Some(lines.collect::<String>())
-        .filter(|lines| !lines.is_empty())
-        .map(|lines| format!("\n{lines}"))
-        .unwrap_or_default()
+    Some(lines.collect::<String>()).filter(|lines| !lines.is_empty()).map_or_default(|lines| format!("\n{lines}"))
 }
 
 fn summary(host: &Value) -> String {

@@ -85,7 +85,7 @@ impl<'a> Reader<'a> {
         let mut loops = Vec::with_capacity(tables.len());
         for unknown in only.iter().filter(|name| !tables.contains_key(name.as_str())) {
             let meant = nearest(unknown, tables.keys().map(|name| name.get_ref().as_ref()));
-            let hint = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+            let hint = meant.map_or_default(|meant| format!("; did you mean `{meant}`?"));
             self.error(0..0, format!("--only: there is no loop named `{unknown}`{hint}"));
         }
         for (name, value) in

@@ -56,7 +56,7 @@ fn properties<T: Default>(settings: &[Setting<T>]) -> Map<String, Value> {
                 json!({ "type": "object", "additionalProperties": or_reference(json!(["string", "number", "boolean"])) })
             }
         };
-        let default = setting.default_text().map(|text| format!(" Default: {text}.")).unwrap_or_default();
+        let default = setting.default_text().map_or_default(|text| format!(" Default: {text}."));
         schema["description"] = format!("{}{default}", setting.help()).into();
         (setting.key.to_owned(), schema)
     };

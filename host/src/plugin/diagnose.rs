@@ -63,5 +63,5 @@ fn panic_text(stderr_tail: &[String]) -> Option<String> {
 }
 
 fn last_line(stderr_tail: &[String]) -> String {
-    stderr_tail.last().map(|line| format!(", after printing: {line}")).unwrap_or_default()
+    stderr_tail.last().map_or_default(|line| format!(", after printing: {line}"))
 }

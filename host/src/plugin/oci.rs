@@ -67,7 +67,7 @@ pub(super) async fn pull(reference: &Reference, cache: &Cache, show_progress: bo
     };
     let signature = manifest.annotations.and_then(|mut annotations| annotations.remove(SIGNATURE_ANNOTATION));
     let signature =
-        signature.map(|text| String::from_utf8_lossy(&BASE64_STANDARD.decode(text).unwrap_or_default()).into_owned());
+        signature.map(|text| String::from_utf8_lossy_owned(BASE64_STANDARD.decode(text).unwrap_or_default()));
     Ok(tokio::task::spawn_blocking(|| Binary { pulled_as: Some(pinned), ..Binary::new(bytes, signature) }).await?)
 }
 

@@ -62,7 +62,7 @@ impl Drop for CleanupGuard {
 }
 
 pub fn of(server: &Server) -> Vec<String> {
-    ORPHANS.lock().get(&owner(server)).map(|orphans| orphans.names.iter().cloned().collect()).unwrap_or_default()
+    ORPHANS.lock().get(&owner(server)).map_or_default(|orphans| orphans.names.iter().cloned().collect())
 }
 
 pub fn forget(server: &Server, ended: &[String]) {

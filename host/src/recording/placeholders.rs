@@ -58,7 +58,7 @@ impl Placeholders {
     }
 
     pub fn in_text(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.in_bytes(text.as_bytes())).into_owned()
+        String::from_utf8_lossy_owned(self.in_bytes(text.as_bytes()))
     }
 }
 

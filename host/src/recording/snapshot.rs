@@ -48,7 +48,7 @@ impl GrantedFolder<'_> {
             if let Some(target) = entry.link {
                 links += 1;
                 here.pop();
-                rest = Some(target.join(rest)).filter(|_| links <= MAX_LINKS)?;
+                rest = (links <= MAX_LINKS).then(|| target.join(rest))?;
                 continue;
             }
             let mut parts = rest.components();

@@ -209,7 +209,7 @@ impl Script {
             cursor.ticks += 1;
             (cursor.ticks, cursor.taken >= self.scenario.exact.steps.0.len())
         };
-        let took = self.scenario.recorded.as_ref().map(|recorded| recorded.took.0).unwrap_or_default();
+        let took = self.scenario.recorded.as_ref().map_or_default(|recorded| recorded.took.0);
         // This machine may be slower than the one that made the recording.
         let allowed = Duration::from_millis(FREE_TICKS).saturating_add(took.saturating_mul(4));
         if ticks > FREE_TICKS && is_spent && self.awaits_recorded_kill() {

@@ -322,5 +322,5 @@ fn bytes(row: Row<'_>, column: usize) -> Vec<u8> {
 }
 
 fn text(row: Row<'_>, column: usize) -> String {
-    String::from_utf8_lossy(&bytes(row, column)).into_owned()
+    String::from_utf8_lossy_owned(bytes(row, column))
 }

@@ -78,7 +78,7 @@ impl Staged {
     pub async fn keys(&mut self, prefix: &str, after: Option<&str>, limit: u32) -> Result<Vec<String>, Error> {
         self.check_not_failed()?;
         check_entry(prefix, None).and(check_entry(after.unwrap_or_default(), None))?;
-        let start = after.map(|key| format!("{key}\0")).unwrap_or_default().max(prefix.to_owned());
+        let start = after.map_or_default(|key| format!("{key}\0")).max(prefix.to_owned());
         let pending = || {
             self.writes
                 .range::<str, _>((Bound::Included(start.as_str()), Bound::Unbounded))

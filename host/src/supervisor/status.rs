@@ -252,7 +252,7 @@ fn describe(
         } else {
             "not touched yet".into()
         };
-        let waiting = current.waiting_for.as_ref().map(|waiting| format!(", {waiting}")).unwrap_or_default();
+        let waiting = current.waiting_for.as_ref().map_or_default(|waiting| format!(", {waiting}"));
         return (
             LoopState::Running,
             format!("iteration {} for {}, {touch}{waiting}", current.iteration, Rounded(current.running)),

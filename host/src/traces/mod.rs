@@ -95,7 +95,7 @@ impl Parent {
 impl CallSpan {
     /// The header of W3C Trace Context.
     pub fn traceparent(&self) -> Option<http::HeaderValue> {
-        let context: &SpanContext = Some(self.span.span_context()).filter(|_| self.propagates)?;
+        let context: &SpanContext = self.propagates.then(|| self.span.span_context())?;
         format!("00-{}-{}-{:02x}", context.trace_id(), context.span_id(), context.trace_flags()).try_into().ok()
     }
 

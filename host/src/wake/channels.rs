@@ -1,7 +1,6 @@
 //! Postgres's notifications, on one connection for each database.
 
 use std::collections::{HashMap, HashSet};
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,7 +77,7 @@ impl ListenedDatabase {
         }
     }
 
-    async fn keep_listening(&self, events: &Emitter) -> Infallible {
+    async fn keep_listening(&self, events: &Emitter) -> ! {
         let pool =
             Pool::new(self.url.clone(), self.trust.clone(), "wasm-iterate wake-on".into(), 2, Default::default());
         let mut last_wait = None;
@@ -110,7 +109,7 @@ impl ListenedDatabase {
         pool: &Arc<Pool>,
         events: &Emitter,
         last_wait: &mut Option<Duration>,
-    ) -> Result<Infallible, ListenError> {
+    ) -> Result<!, ListenError> {
         let (mut listener, mut listened) = (Listener::open(pool, TIMEOUT).await?, HashSet::new());
         self.follow_channels(&mut listener, &mut listened).await?;
         if last_wait.take().is_some() {

@@ -11,7 +11,6 @@
 //! | anything else | what [`Web::answer`] queued for it, or else the request's body or `hello` |
 
 use std::collections::{HashMap, VecDeque};
-use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -182,7 +181,7 @@ async fn respond(shared: Arc<Shared>, mut request: Request) -> Result<Response<B
     }
     if let Some(chunks) = target.strip_prefix("/zeros/") {
         let chunks = std::iter::repeat_n(Bytes::from(vec![0; 1 << 16]), chunks.parse().unwrap());
-        return Ok(Response::new(Body::from_stream(stream::iter(chunks.map(Ok::<_, Infallible>)))));
+        return Ok(Response::new(Body::from_stream(stream::iter(chunks.map(Ok::<_, !>)))));
     }
     if target == "/meet" {
         shared.meeting.wait().await;
@@ -191,7 +190,7 @@ async fn respond(shared: Arc<Shared>, mut request: Request) -> Result<Response<B
         ("/silent" | "/item/7", _) => std::future::pending().await,
         ("/drip", _) => Body::from_stream(
             stream::repeat(())
-                .then(async |()| Ok::<_, Infallible>((tokio::time::sleep(Duration::from_millis(100)).await, ".").1)),
+                .then(async |()| Ok::<_, !>((tokio::time::sleep(Duration::from_millis(100)).await, ".").1)),
         ),
         ("/head", _) => {
             let lines = headers.iter().map(|(name, value)| format!("{name}: {}\n", value.to_str().unwrap_or("?")));
@@ -217,7 +216,7 @@ fn big(shared: Arc<Shared>, chunks: usize) -> Body {
             if index == chunks / 2 {
                 shared.release.notified().await;
             }
-            Ok::<_, Infallible>(vec![0u8; 1 << 16])
+            Ok::<_, !>(vec![0u8; 1 << 16])
         }
     }))
 }

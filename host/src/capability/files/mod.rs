@@ -84,7 +84,7 @@ impl Capability for Files {
         if !problems.is_empty() {
             return Err(Error::setting("dir", problems.join("; ")));
         }
-        let stuck = previous.map(|previous| previous.stuck.clone()).unwrap_or_default();
+        let stuck = previous.map_or_default(|previous| previous.stuck.clone());
         Ok(FilesGrant { dirs: resolved.into_iter().flatten().collect(), private: OnceLock::new(), stuck })
     }
 

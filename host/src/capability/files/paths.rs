@@ -61,7 +61,7 @@ impl Paths {
     pub fn new(instance: Arc<InstanceContext>, folders: Vec<File>) -> Self {
         let preopens = (FIRST_PREOPEN..).zip(0..instance.settings.dir.len());
         let handles = preopens.map(|(handle, grant)| (handle, Place { grant, path: PathBuf::new() })).collect();
-        let folders = instance.inputs.recorder().map(|_| folders.into()).unwrap_or_default();
+        let folders = instance.inputs.recorder().map_or_default(|_| folders.into());
         Self { instance, folders, handles }
     }
 

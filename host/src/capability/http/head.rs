@@ -10,7 +10,7 @@ use url::{Position, Url};
 /// Gives the origin that it now leads to. Its host is spelled as that has it, so no two parsers can disagree.
 pub fn prepare(head: &mut Parts) -> Option<Url> {
     let origin: Url = format!("{}://{}/", head.uri.scheme()?, head.uri.authority()?).parse().ok()?;
-    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let query = head.uri.query().map_or_default(|query| format!("?{query}"));
     let target = format!("/{}{query}", head.uri.path().strip_prefix('/')?);
     let uri = Uri::builder().scheme(origin.scheme()).authority(&origin[Position::BeforeHost..Position::AfterPort]);
     head.uri = uri.path_and_query(utf8_percent_encode(&target, CONTROLS).to_string()).build().ok()?;

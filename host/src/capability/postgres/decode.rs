@@ -66,7 +66,7 @@ fn scalar(text: &str, of_type: &Type) -> Scalar {
 /// The first `most` items of an array of one dimension.
 fn array_items(text: &str, most: usize) -> Option<Vec<Option<String>>> {
     let without_bounds = text.strip_prefix('[').and_then(|rest| rest.split_once('=')).map_or(text, |(_, array)| array);
-    let mut rest = without_bounds.strip_prefix('{')?.strip_suffix('}')?.chars().peekable();
+    let mut rest = without_bounds.strip_circumfix('{', '}')?.chars().peekable();
     let mut items = Vec::new();
     while rest.peek().is_some() && items.len() < most {
         let (mut item, quoted) = (String::new(), rest.next_if_eq(&'"').is_some());

@@ -173,7 +173,7 @@ impl HostPending for Access<'_, Postgres> {
     }
 
     async fn column_types(&mut self, this: Resource<Pending>) -> Result<Vec<String>> {
-        Ok(self.answer(&this).await?.as_ref().map(decode::type_names).unwrap_or_default())
+        Ok(self.answer(&this).await?.as_ref().map_or_default(decode::type_names))
     }
 
     async fn wait(&mut self, this: Resource<Pending>) -> Result<Result<wit::Rows, wit::Error>> {

@@ -1,7 +1,6 @@
 //! Notifications that another host has freed a slot or changed a pause. They only save asking.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -71,7 +70,7 @@ impl News {
         }
     }
 
-    async fn listen_once(&self, lease: Duration) -> Result<Infallible, ListenError> {
+    async fn listen_once(&self, lease: Duration) -> Result<!, ListenError> {
         let mut listener = Listener::open(&self.pool, lease).await?;
         listener.listen(&self.channel).await?;
         listener.listen(&self.pauses_channel).await?;

@@ -1,7 +1,6 @@
 //! The host's one connection to Redis: keeping it up, and passing on what arrives over it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -98,7 +97,7 @@ impl RedisLink {
     }
 
     pub fn run_id(&self) -> String {
-        self.current.lock().as_ref().map(|current| current.connection.run_id().to_owned()).unwrap_or_default()
+        self.current.lock().as_ref().map_or_default(|current| current.connection.run_id().to_owned())
     }
 
     /// Runs a script, or fails at once while there is no connection. Any failure gets the connection replaced.
@@ -142,7 +141,7 @@ impl RedisLink {
     }
 
     /// Makes one connection, and uses it until it fails.
-    async fn serve(&self, outage: &mut Option<Duration>) -> anyhow::Result<Infallible> {
+    async fn serve(&self, outage: &mut Option<Duration>) -> anyhow::Result<!> {
         let url = self.url.current().await;
         self.url.take_warning().into_iter().for_each(|warning| self.events.emit(EventKind::warning(warning)));
         let mut address = Address::parse(&url)?;

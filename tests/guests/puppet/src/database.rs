@@ -23,7 +23,7 @@ pub async fn obey(verb: &str, sql: &str) -> Step {
             for result in results {
                 errors.extend(result.await.err());
             }
-            say(errors.first().map(ToString::to_string).unwrap_or_default())
+            say(errors.first().map_or_default(ToString::to_string))
         }
         "execute" => say(postgres::execute(sql, &[]).await?),
         "impatient" => say(timeout(Duration::from_millis(300), postgres::execute(sql, &[])).await??),

@@ -11,7 +11,7 @@ pub fn state(verb: &str, operand: &str) -> Step {
     let (key, rest) = split(operand);
     match verb {
         "get" => {
-            return say(state::get(key)?.map_or("none".into(), |value| String::from_utf8_lossy(&value).into_owned()));
+            return say(state::get(key)?.map_or("none".into(), String::from_utf8_lossy_owned));
         }
         "keys" => return say(state::keys(key, None, u32::MAX)?.join(" ")),
         "set" => state::set(key, rest)?,
