@@ -3,9 +3,29 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{ACCEPT, AUTHORIZATION, USER_AGENT};
 use http::request::Parts;
+use http::uri::Authority;
 use http::{HeaderValue, Uri};
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 use url::{Position, Url};
+use wasmtime::StoreContextMut;
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi_http::WasiHttpView;
+use wasmtime_wasi_http::p2::types::HostOutgoingRequest;
+
+/// Wasmtime refuses a URL with a login, which must not be sent as it is. Here, [`prepare`] makes a header of it.
+pub fn link_authority<T: WasiHttpView + 'static>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
+    linker.allow_shadowing(true).instance("wasi:http/types@0.2.12")?.func_wrap(
+        "[method]outgoing-request.set-authority",
+        |mut store: StoreContextMut<'_, T>, (request, authority): (Resource<HostOutgoingRequest>, Option<String>)| {
+            let request = store.data_mut().http().table.get_mut(&request)?;
+            let is_valid = authority.as_ref().is_none_or(|authority| authority.parse::<Authority>().is_ok());
+            if is_valid {
+                request.authority = authority;
+            }
+            Ok((is_valid.ok_or(()),))
+        },
+    )
+}
 
 /// Gives the origin that it now leads to. Its host is spelled as that has it, so no two parsers can disagree.
 pub fn prepare(head: &mut Parts) -> Option<Url> {

@@ -62,7 +62,8 @@ impl Capability for Http {
         linker: &mut Linker<T>,
         _: fn(&mut T) -> Access<'_, Self>,
     ) -> wasmtime::Result<()> {
-        wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)
+        wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)?;
+        head::link_authority(linker)
     }
 
     fn grant(context: &GrantContext<'_>, _: Option<&Self::Grant>) -> Result<Self::Grant, crate::error::Error> {
