@@ -10,7 +10,7 @@ use super::load::Totals;
 use super::terms::Terms;
 use crate::clock::{Moment, Now};
 use crate::policy::catch_up::RunBook;
-use crate::policy::rate::{RecentStarts, SavedStarts};
+use crate::policy::rate::{Rate, RecentStarts, SavedStarts};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
@@ -75,12 +75,12 @@ impl Ledger {
     }
 
     pub fn take_unsaved_starts(&mut self, now: Now) -> Option<SavedStarts> {
-        self.starts.take_unsaved(now, self.terms?.rate?)
+        self.starts.take_unsaved(now, self.rate()?)
     }
 
     pub fn exchange(&mut self, now: Moment, report: &Report) -> Answer {
         let terms_before = self.accounts.get(&report.member).map(|account| account.terms);
-        let members_before = self.accounts.len();
+        let (members_before, rate_before) = (self.accounts.len(), self.rate());
         while let Some((&lapsed, _)) = self.accounts.iter().find(|(_, account)| account.expires <= now) {
             self.remove(lapsed);
         }
@@ -89,7 +89,8 @@ impl Ledger {
         if any_lapsed || terms_before != self.accounts.get(&report.member).map(|account| account.terms) {
             self.agree_terms();
         }
-        self.starts.record(now, std::mem::take(&mut self.new_starts), self.terms.and_then(|terms| terms.rate));
+        // The last member with a rate may have told of starts as it left.
+        self.starts.record(now, std::mem::take(&mut self.new_starts), self.rate().or(rate_before));
 
         let answer = match self.terms {
             Some(terms) if has_session => Answer::Reply(self.serve(now, report, terms)),
@@ -257,8 +258,12 @@ impl Ledger {
         }
     }
 
+    fn rate(&self) -> Option<Rate> {
+        self.terms?.rate
+    }
+
     fn starts_left(&self) -> u64 {
-        let Some(rate) = self.terms.and_then(|terms| terms.rate) else { return u64::MAX };
+        let Some(rate) = self.rate() else { return u64::MAX };
         let unsettled: u64 = self.accounts.values().map(Account::unsettled).sum();
         u64::from(rate.count).saturating_sub(self.starts.count() + unsettled)
     }
@@ -288,5 +293,39 @@ impl Account {
             queued: 0,
             load: Totals::default(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU32;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::{HostSettings, LoopSettings};
+    use crate::fleet::Membership;
+
+    fn first_report(member: u64, rate: Option<Rate>) -> Report {
+        let host = HostSettings::default();
+        let mut membership = Membership::new(MemberId(member), &host);
+        let terms = Terms::of(&LoopSettings::new("a").limit(NonZeroU32::MAX), &host).unwrap();
+        membership.set_terms(Some(Terms { rate, ..terms }));
+        membership.next_report(Moment::ZERO, Totals::default).unwrap()
+    }
+
+    /// As when a deploy has brought the rate, and a host that was killed before it has yet to lapse.
+    #[test]
+    fn starts_still_count_after_a_spell_in_which_no_member_had_the_rate() {
+        let (mut ledger, rate) = (Ledger::default(), Rate::new(2, Duration::from_mins(1)));
+        let mut granted = |seconds, report| match ledger.exchange(Moment::ZERO + Duration::from_secs(seconds), &report)
+        {
+            Answer::Reply(reply) => reply.granted,
+            _ => 0,
+        };
+        granted(0, first_report(0, None));
+        assert_eq!(granted(1, Report { wanted: 1, ..first_report(1, rate) }), 1);
+        granted(2, Report { sequence: 2, leaving: true, ..first_report(1, rate) });
+        granted(3, Report { sequence: 2, ..first_report(0, None) });
+        assert_eq!(granted(4, Report { wanted: 2, ..first_report(2, rate) }), 1);
     }
 }

@@ -10,6 +10,7 @@ use crate::clock::{Moment, Now};
 
 /// Starts within this part of a span are remembered as one group, which bounds the memory for any rate.
 const GROUPS: u32 = 64;
+const MAX_SPAN: Duration = Duration::from_hours(7 * 24);
 
 /// At most so many starts in any span of this length: `100/1m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +23,7 @@ pub struct Rate {
 impl Rate {
     /// `None` unless there is at least one start, in a span of 1 ms to 7 days.
     pub fn new(count: u32, span: Duration) -> Option<Self> {
-        let is_possible = count > 0 && (Duration::from_millis(1)..=Duration::from_hours(7 * 24)).contains(&span);
+        let is_possible = count > 0 && (Duration::from_millis(1)..=MAX_SPAN).contains(&span);
         is_possible.then(|| Self { count, span: Duration::from_millis(span.as_nanos().div_ceil(1_000_000) as u64) })
     }
 
@@ -62,9 +63,10 @@ impl RecentStarts {
         self.inherited = saved.iter().map(|(expires, count)| (now.moment + left(expires), *count)).collect();
     }
 
-    /// Adds starts that have been made by `now`, and forgets those that no longer count.
+    /// Adds starts that have been made by `now`, and forgets those that no longer count. Without a rate none is added,
+    /// and the rest are kept for as long as one that comes back could count them.
     pub fn record(&mut self, now: Moment, count: u64, rate: Option<Rate>) {
-        let Some(Rate { span, .. }) = rate else { return *self = Self::default() };
+        let (span, count) = rate.map_or((MAX_SPAN, 0), |rate| (rate.span, count));
         self.inherited.retain_mut(|(expires, _)| {
             // The span may have been shortened since, or the wall clock set back.
             *expires = (*expires).min(now + span);

@@ -205,18 +205,21 @@ local function is_spent()
   return loop.limit == 1 and loop.terms.db_budget >= 0 and loop.db_time >= loop.terms.db_budget
 end
 
+local function rate_span()
+  return loop.terms and (loop.terms.rate_count or 0) > 0 and loop.terms.rate_span
+end
+
 -- Keeps the starts of the last span in groups, as rate.rs does, and returns how many more the rate allows.
-local function record_starts()
-  if not loop.terms then return math.huge end
-  if (loop.terms.rate_count or 0) == 0 then
-    loop.starts = nil
-    return math.huge
+local function record_starts(span)
+  if not span then
+    if not loop.starts then return math.huge end
+    span, new_starts = ONE_WEEK * 1000, 0
   end
-  local span, kept, left = loop.terms.rate_span, {}, loop.terms.rate_count - new_starts
+  local kept, counted = {}, new_starts
   for _, group in ipairs(loop.starts or {}) do
     if group.last + span > now then
       table.insert(kept, group)
-      left = left - group.count
+      counted = counted + group.count
     end
   end
   local newest = kept[#kept]
@@ -225,9 +228,13 @@ local function record_starts()
   elseif new_starts > 0 then
     table.insert(kept, { first = now, last = now, count = new_starts })
   end
+  if not rate_span() then
+    loop.starts = kept[1] and kept
+    return math.huge
+  end
   loop.starts = kept
-  for _, id in ipairs(redis.call('ZRANGE', expiry_key, 0, -1)) do left = left - unsettled(host_by(id)) end
-  return left
+  for _, id in ipairs(redis.call('ZRANGE', expiry_key, 0, -1)) do counted = counted + unsettled(host_by(id)) end
+  return loop.terms.rate_count - counted
 end
 
 local starts_left
@@ -246,8 +253,9 @@ if now >= (loop.first_expiry or 0) then
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', expiry_key, '-inf', now)) do remove(id) end
 end
 local caller = receive()
+local span_before = rate_span()
 if terms_changed then agree_terms() end
-starts_left = record_starts()
+starts_left = record_starts(rate_span() or span_before)
 
 local reply = {}
 if caller then
