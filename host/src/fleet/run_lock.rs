@@ -48,6 +48,8 @@ impl RunLock {
     pub fn set_wanted(&mut self, is_wanted: bool) {
         self.is_wanted = is_wanted;
         self.is_held &= is_wanted;
+        // A book is sent until a reply comes. Under a new hold of the lock, it would replace what others wrote since.
+        self.is_passing_on |= !is_wanted && self.unwritten.is_some();
     }
 
     /// Lets go even if it still wants the lock, so that a host with a backlog cannot keep it from the others.
@@ -74,5 +76,50 @@ impl RunLock {
     pub fn lapse(&mut self) {
         self.is_held = false;
         self.unwritten = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn it_does_not_ask_again_while_a_book_of_its_last_hold_may_be_sent() {
+        let reply = |has_lock| Reply {
+            granted: 0,
+            limit: 1,
+            maximum: 1,
+            obstacle: None,
+            news_in: Duration::MAX,
+            has_lock,
+            holder: None,
+            book: None,
+            stepped: false,
+            ended: None,
+        };
+        let mut lock = RunLock::default();
+        lock.set_wanted(true);
+        lock.absorb(lock.request(), &reply(true));
+        lock.write(RunBook {
+            revision: 1,
+            schedule: 1,
+            settled: Timestamp::UNIX_EPOCH,
+            open: None,
+            queued: None,
+            last_ended: None,
+            last_success: None,
+        });
+        lock.set_wanted(false);
+
+        // The ledger may have heard that, and given the lock to another host.
+        lock.set_wanted(true);
+        let sent = lock.request();
+        assert!(sent.book.is_some() && !sent.locks_runs);
+        lock.absorb(sent, &reply(false));
+        assert!(lock.request().book.is_none() && lock.request().locks_runs);
     }
 }
