@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Run, RunContext, RunState, Runs};
 use crate::clock::Moment;
-use crate::event::{EventKind, RunCause, RunOutcome};
+use crate::event::{EventKind, RunOutcome};
 use crate::lifecycle::{Action, Note, RunNote, RunProgress};
 use crate::policy::catch_up::{CatchUp, OpenRun, RunBook, whole_milliseconds};
 
@@ -110,7 +110,7 @@ impl Runs {
     ) {
         let is_still_open = book.open.is_some_and(|open| open.time == run.time);
         let mut book = closed(book, context, run, outcome).filter(|_| is_still_open).unwrap_or(book);
-        if run.cause != RunCause::Manual {
+        if run.was_settled {
             // The book may have been begun afresh, by a host whose clock is behind.
             book.settled = book.settled.max(run.time);
         }

@@ -86,6 +86,8 @@ struct Run {
     passes_pause: bool,
     /// False for the one run of `--once`, which nobody is to resume.
     is_in_book: bool,
+    /// The book had settled every time up to its own. A triggered run, even when it is resumed, may be ahead of that.
+    was_settled: bool,
 }
 
 /// The rest of the machine, for one step.

@@ -136,6 +136,7 @@ impl Runs {
             tenure,
             passes_pause: context.paused,
             is_in_book,
+            was_settled: false,
         };
         if let (Some(time), None) = (context.settings.only_run(), self.unrecorded) {
             self.book = stored.or(if let RecalledBook::Found(book) = recalled { Some(book) } else { None });
@@ -166,7 +167,7 @@ impl Runs {
             self.write(context, book);
         }
         if let Some((time, cause)) = chosen {
-            self.open(context, Run { time, cause, ..manual });
+            self.open(context, Run { time, cause, was_settled: time <= book.settled, ..manual });
         }
     }
 

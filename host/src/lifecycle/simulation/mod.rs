@@ -36,6 +36,13 @@ const MILESTONES: [&str; 15] = [
     "triggered in a pause",
 ];
 
+/// Seeds that lead to cases too rare for the usual ones. A change to the world's random choices makes them ordinary.
+const RARE_CASES: [u64; 3] = [
+    5108665600755477114, // For a while, the only member is a dead host from before the rate.
+    1988410517896014570, // Two replies are lost after a host has let go of the lock on runs.
+    6817525780282578861, // A triggered run is resumed ahead of an owed time, and recorded late.
+];
+
 fn simulate(seed: u64, prints_steps: bool) -> BTreeSet<&'static str> {
     catch_unwind(|| World::new(seed, prints_steps).run())
         .unwrap_or_else(|_| panic!("the simulation failed; run it again with SIMULATION_SEED={seed}"))
@@ -55,6 +62,7 @@ fn invariants_hold_and_loops_make_progress() {
         return drop(simulate(seed, true));
     }
     assert_eq!(simulate_all(0..20_000), MILESTONES.into());
+    RARE_CASES.into_iter().for_each(|seed| drop(simulate(seed, false)));
 
     let end = Instant::now() + Duration::from_mins(variable("SOAK_MINUTES").unwrap_or(0));
     while Instant::now() < end {
