@@ -166,7 +166,6 @@ fn a_job_runs_10000_times_in_level_memory(language: Language) {
         for done in 1..=iterations {
             let end = host.until(|record| record.is("iteration-success") || record.is("iteration-failure"));
             assert!(end.is("iteration-success"), "{end:?}");
-            // JavaScript's engine collects nothing until its heap is large.
             if done == 7000 || done == 9900 {
                 let metrics = api.open("/metrics").1;
                 let line = metrics.lines().find(|line| line.starts_with("wasm_iterate_memory_bytes")).unwrap();
@@ -176,7 +175,10 @@ fn a_job_runs_10000_times_in_level_memory(language: Language) {
         }
         host.drain();
     }
-    assert!(sizes[0] > 0 && sizes[1] <= sizes[0] + sizes[0] / 20, "{sizes:?}");
+    // JavaScript's heap levels off near 110 MiB, but its last step, of 8 MiB, comes early or late. If the job's garbage
+    // were kept, it would be at 190 MiB by now.
+    let most = if language == Python { sizes[0] + sizes[0] / 20 } else { 128 << 20 };
+    assert!(sizes[0] > 0 && sizes[1] <= most, "{sizes:?}");
     assert_eq!(postgres.connect().run("select sum(total) from orders"), "202000.00");
     let name = if language == Python { "scripted-python" } else { "scripted-js" };
     scene.command(&format!("state get {name} cursor")).exits(0).mentions("20200");
