@@ -89,10 +89,12 @@ impl RecordingFolder {
         let mut listing = self.listing.lock();
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
         if listing.expires <= Moment::now() {
+            // So that there are never two in memory.
+            listing.stored = Vec::new();
             *listing = Listing::read(&self.path)?;
         }
         for old in take_surplus(&mut listing.stored, text.len() as u64) {
-            let _already_gone = fs::remove_file(self.path.join(old));
+            let _already_gone = fs::remove_file(self.path.join(&*old));
         }
         // Only its owner can read it, and it is removed unless it is written whole.
         let mut file = tempfile::Builder::new()

@@ -8,18 +8,24 @@ use crate::outcome::Failure;
 const MAX_FILES: u64 = 1000;
 const MAX_BYTES: u64 = 256 << 20;
 
-/// What a recording's name says: `LOOP.TIME.REASON.FAMILY.KIND.NUMBER.toml`.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The parts of a name that group recordings: loop, reason, family and kind. Each narrows the one before.
+const GROUPS: [usize; 4] = [LOOP, 2, 3, 4];
+const LOOP: usize = 0;
+const TIME: usize = 1;
+
+/// A recording, whose name is `LOOP.TIME.REASON.FAMILY.KIND.NUMBER.toml`.
+///
+/// It is kept small because a full folder is listed again and again, by any thread, and malloc keeps for each thread
+/// the most that it has used.
 pub struct Stored {
-    time: String,
-    /// Its loop, its reason, its family and its kind. Each narrows the one before.
-    groups: [String; 4],
-    name: String,
+    name: Box<str>,
+    /// Where each of the first six parts of the name starts.
+    starts: [u16; 6],
     bytes: u64,
 }
 
 pub fn is_recording_of(loop_name: &str, file: &str) -> bool {
-    Stored::parse(file, 0).is_some_and(|stored| stored.groups[0] == in_file_name(loop_name))
+    Stored::parse(file, 0).is_some_and(|stored| stored.part(LOOP) == in_file_name(loop_name))
 }
 
 fn in_file_name(loop_name: &str) -> String {
@@ -43,7 +49,7 @@ pub fn file_name(loop_name: &str, started: jiff::Timestamp, failure: &Failure) -
 }
 
 /// Takes out those that must go to make room, each time the oldest of the most common kind, and gives their names.
-pub fn take_surplus(stored: &mut Vec<Stored>, new_bytes: u64) -> Vec<String> {
+pub fn take_surplus(stored: &mut Vec<Stored>, new_bytes: u64) -> Vec<Box<str>> {
     let mut gone = Vec::new();
     loop {
         let is_too_large = stored.iter().map(|one| one.bytes).sum::<u64>() + new_bytes > MAX_BYTES;
@@ -51,30 +57,36 @@ pub fn take_surplus(stored: &mut Vec<Stored>, new_bytes: u64) -> Vec<String> {
             return gone;
         }
         let mut candidates: Vec<_> = stored.iter().enumerate().collect();
-        for level in 0..4 {
+        for group in GROUPS {
             let mut weights = BTreeMap::<&str, (u64, std::cmp::Reverse<&str>)>::new();
             for (_, one) in &candidates {
-                let (weight, oldest) = weights.entry(&one.groups[level]).or_insert((0, std::cmp::Reverse(&one.time)));
+                let (weight, oldest) = weights.entry(one.part(group)).or_insert((0, std::cmp::Reverse(one.part(TIME))));
                 *weight += if is_too_large { one.bytes } else { 1 };
-                oldest.0 = oldest.0.min(&one.time);
+                oldest.0 = oldest.0.min(one.part(TIME));
             }
-            let heaviest = weights.into_iter().max_by_key(|(_, weight)| *weight).map(|(group, _)| group);
-            candidates.retain(|(_, one)| Some(one.groups[level].as_str()) == heaviest);
+            let heaviest = weights.into_iter().max_by_key(|(_, weight)| *weight).map(|(name, _)| name);
+            candidates.retain(|(_, one)| Some(one.part(group)) == heaviest);
         }
-        let Some((oldest, _)) = candidates.into_iter().min_by_key(|(_, one)| *one) else { return gone };
+        let Some((oldest, _)) = candidates.into_iter().min_by_key(|(_, one)| &one.name) else { return gone };
         gone.push(stored.swap_remove(oldest).name);
     }
 }
 
 impl Stored {
     pub fn parse(name: &str, bytes: u64) -> Option<Self> {
-        let [loop_name, time, reason, family, kind, number, "toml"] = name.split('.').collect::<Vec<_>>()[..] else {
-            return None;
-        };
+        let parts: Vec<_> = name.split('.').collect();
+        let [_, time, _, family, kind, number, "toml"] = parts[..] else { return None };
         let is_hex = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_hexdigit());
         let is_ours = [family, kind, number].into_iter().all(is_hex) && time.ends_with('Z') && !name.contains('/');
-        let groups = [loop_name, reason, family, kind].map(str::to_owned);
-        is_ours.then(|| Self { time: time.to_owned(), groups, name: name.to_owned(), bytes })
+        let mut starts = [0; 6];
+        for at in 1..starts.len() {
+            starts[at] = u16::try_from(usize::from(starts[at - 1]) + parts[at - 1].len() + 1).ok()?;
+        }
+        is_ours.then(|| Self { name: name.into(), starts, bytes })
+    }
+
+    fn part(&self, at: usize) -> &str {
+        &self.name[self.starts[at].into()..usize::from(self.starts[at + 1]) - 1]
     }
 }
 
