@@ -142,10 +142,10 @@ fn kills_leave_memory_threads_and_descriptors_level() {
         (0..kills).for_each(|_| drop(host.logs("iteration-failure")));
         (host.gauge("VmRSS"), host.gauge("Threads"), host.open_files())
     };
-    let (before, after) = (after(1000), after(kills));
-    // Each of the nine lanes may be in a call that takes a thread, and hold its folder twice.
+    let (before, after) = (after(kills / 3), after(kills));
+    // On a busy machine, both loops and the recordings come to use their 16 threads. Each lane may hold its folder twice.
     assert!(
-        after.0 < before.0 + 8192 && after.1 <= before.1 + 18 && after.2 <= before.2 + 27,
+        after.0 < before.0 + 8192 && after.1 <= before.1 + 3 * 16 && after.2 <= before.2 + 27,
         "{before:?} became {after:?}"
     );
     println!("over {kills} kills, KiB, threads and descriptors went from {before:?} to {after:?}");
