@@ -1,4 +1,4 @@
-//! Requests, queries and commits from a guest, beside the same from native Rust.
+//! Requests, queries and commits from a guest, beside the same from native Rust and from a guest of bare Wasmtime.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -9,8 +9,10 @@ use tokio::sync::oneshot;
 use tokio_postgres::Client;
 
 use crate::cost::Cost;
+use crate::floor::Floor;
 use crate::measure::{in_turns, loop_tables, row, scene, wall_time};
 
+const FLOOR: &str = "the floor: the same guest in bare Wasmtime";
 const CALLS: u32 = 5000;
 const COMMITS: u32 = 1000;
 /// Of 64 KiB each.
@@ -24,10 +26,12 @@ pub fn http() {
         ("a 1 GB download", 1, "download", format!("/zeros/{}", 10 * DOWNLOAD_CHUNKS)),
     ] {
         let (url, flags) = (format!("{}{path}", web.url), format!("--allow-http {}", web.url));
-        let [ours, native] = in_turns([&|| guest(&scene, count, &flags, &format!("http.{verb} {url}")), &|| {
-            native_requests(count, &url)
-        }]);
+        let (command, native) = (format!("http.{verb} {url}"), || native_requests(count, &url));
+        let floor = Floor::new(&harness::guest("puppet"), &command).unwrap();
+        let [ours, bare, native] =
+            in_turns([&|| guest(&scene, count, &flags, &command), &|| floor.cost(count, async { None }), &native]);
         ours.against(what, "reqwest", native);
+        bare.against(FLOOR, "the same", native);
     }
 }
 
@@ -35,6 +39,13 @@ pub fn postgres() {
     let (scene, postgres) = (scene(), Postgres::start());
     let (url, flags) = (postgres.url(), format!("--postgres {}", postgres.url()));
     postgres.connect().run("create table t as select n as id, 'name ' || n as name, n * 1.5::float8 as score from generate_series(1, 100000) n");
+    let compare = |what: &str, count, command: &str, native: &dyn Fn() -> Cost| {
+        let floor = Floor::new(&harness::guest("puppet"), command).unwrap();
+        let bare = || floor.cost(count, async { Some(connect(&url).await) });
+        let [ours, bare, native] = in_turns([&|| guest(&scene, count, &flags, command), &bare, native]);
+        ours.against(what, "tokio-postgres", native);
+        bare.against(FLOOR, "the same", native);
+    };
 
     for (what, count, sql) in [
         ("a small query", CALLS, "select 1"),
@@ -48,8 +59,7 @@ pub fn postgres() {
                 }
             })
         };
-        let [ours, native] = in_turns([&|| guest(&scene, count, &flags, &format!("sql.quiet {sql}")), &native]);
-        ours.against(what, "tokio-postgres", native);
+        compare(what, count, &format!("sql.quiet {sql}"), &native);
     }
 
     for (how, verb) in [("one after another", "commit"), ("started together", "commit-together")] {
@@ -67,8 +77,7 @@ pub fn postgres() {
             })
         };
         let command = format!("sql.{verb} select 1;select 1;select 1");
-        let [ours, native] = in_turns([&|| guest(&scene, CALLS / 2, &flags, &command), &native]);
-        ours.against(&format!("a transaction of three statements, {how}"), "tokio-postgres", native);
+        compare(&format!("a transaction of three statements, {how}"), CALLS / 2, &command, &native);
     }
 }
 
@@ -119,9 +128,7 @@ where
     Work: Future<Output = ()> + Send,
 {
     Cost::of_native(count, async {
-        let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
-        tokio::spawn(connection);
-        let client = Arc::new(client);
+        let client = connect(url).await;
         move |count| {
             let client = client.clone();
             async move {
@@ -131,6 +138,12 @@ where
             }
         }
     })
+}
+
+async fn connect(url: &str) -> Arc<Client> {
+    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    Arc::new(client)
 }
 
 fn bare_commits(path: &Path) -> Cost {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use harness::{Host, Signal, guest};
 
+use crate::floor::Floor;
 use crate::measure::{best, loop_tables, row, scene, time, timed};
 
 pub fn run() {
@@ -24,7 +25,19 @@ pub fn run() {
     }
 
     many_loops("reuse", &[100, 1000, 10_000]);
+    bare_instances(1000);
     many_loops("fresh", &[10_000, 100_000]);
+}
+
+fn bare_instances(count: u32) {
+    let floor = Floor::new(&guest("empty"), "").unwrap();
+    // Or the instances would move into memory that earlier work has freed, and that is counted already.
+    // SAFETY: it takes no pointer, and may be called at any time.
+    unsafe { libc::malloc_trim(0) };
+    let before = harness::gauge(std::process::id(), "VmRSS");
+    let _instances = floor.resting(count);
+    let each = (harness::gauge(std::process::id(), "VmRSS") - before) as f64 / f64::from(count);
+    row(&format!("the floor: {count} instances in bare Wasmtime"), format!("{each:.1} KiB each"), "");
 }
 
 fn many_loops(instance: &str, counts: &[u32]) {

@@ -93,11 +93,8 @@ impl Host {
         self.log()
     }
 
-    /// A number from `/proc/PID/status`, such as `VmRSS` in KiB.
     pub fn gauge(&self, name: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        value.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+        crate::gauge(self.process.id(), name)
     }
 
     pub fn open_files(&self) -> usize {

@@ -51,3 +51,10 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 pub fn install_tls_provider() {
     let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }
+
+/// A number from `/proc/PID/status`, such as `VmRSS` in KiB.
+pub fn gauge(process: u32, name: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
