@@ -28,7 +28,7 @@ fuzz:
 lint: setup wasm-target
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 host/templates/rust/lib.rs bench/extism/src/main.rs
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --locked -- -D warnings --cfg fuzzing
 	cargo clippy $(GUESTS) --locked --target wasm32-wasip2 -- -D warnings
 	tests/tools/check-features
 	cargo build --workspace --all-targets --locked

@@ -32,11 +32,13 @@ fn parse(parser: u8, bytes: &[u8], text: &str) {
         b's' => drop(text.parse::<Schedule>()),
         b'r' => drop(crate::fleet::redis::validate_url(&text.into())),
         b'p' => drop(Target::parse(text, &Default::default())),
-        b'v' => drop(crate::capability::decode_rows(Reply {
-            columns: TYPES.map(|type_oid| Column { name: String::new(), type_oid }).into(),
-            rows: vec![vec![Some(bytes.to_vec().into()); TYPES.len()]],
-            ..Reply::default()
-        })),
+        b'v' => {
+            let columns = TYPES.map(|type_oid| Column { name: String::new(), type_oid }).into();
+            let mut reply = Reply { columns, ..Reply::default() };
+            TYPES.iter().for_each(|_| reply.rows.push_cell(Some(bytes)));
+            reply.rows.end_row();
+            drop(crate::capability::decode_rows(reply));
+        }
         _ => {}
     }
 }
