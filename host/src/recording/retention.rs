@@ -8,10 +8,18 @@ use crate::outcome::Failure;
 const MAX_FILES: u64 = 1000;
 const MAX_BYTES: u64 = 256 << 20;
 
-/// The parts of a name that group recordings: loop, reason, family and kind. Each narrows the one before.
-const GROUPS: [usize; 4] = [LOOP, 2, 3, 4];
-const LOOP: usize = 0;
-const TIME: usize = 1;
+/// The parts of a name that group recordings. Each narrows the one before.
+const GROUPS: [Part; 4] = [Part::Loop, Part::Reason, Part::Family, Part::Kind];
+
+/// In their order in a name.
+#[derive(Clone, Copy)]
+enum Part {
+    Loop,
+    Time,
+    Reason,
+    Family,
+    Kind,
+}
 
 /// A recording, whose name is `LOOP.TIME.REASON.FAMILY.KIND.NUMBER.toml`.
 ///
@@ -25,7 +33,7 @@ pub struct Stored {
 }
 
 pub fn is_recording_of(loop_name: &str, file: &str) -> bool {
-    Stored::parse(file, 0).is_some_and(|stored| stored.part(LOOP) == in_file_name(loop_name))
+    Stored::parse(file, 0).is_some_and(|stored| stored.part(Part::Loop) == in_file_name(loop_name))
 }
 
 fn in_file_name(loop_name: &str) -> String {
@@ -60,9 +68,10 @@ pub fn take_surplus(stored: &mut Vec<Stored>, new_bytes: u64) -> Vec<Box<str>> {
         for group in GROUPS {
             let mut weights = BTreeMap::<&str, (u64, std::cmp::Reverse<&str>)>::new();
             for (_, one) in &candidates {
-                let (weight, oldest) = weights.entry(one.part(group)).or_insert((0, std::cmp::Reverse(one.part(TIME))));
+                let (weight, oldest) =
+                    weights.entry(one.part(group)).or_insert((0, std::cmp::Reverse(one.part(Part::Time))));
                 *weight += if is_too_large { one.bytes } else { 1 };
-                oldest.0 = oldest.0.min(one.part(TIME));
+                oldest.0 = oldest.0.min(one.part(Part::Time));
             }
             let heaviest = weights.into_iter().max_by_key(|(_, weight)| *weight).map(|(name, _)| name);
             candidates.retain(|(_, one)| Some(one.part(group)) == heaviest);
@@ -85,7 +94,8 @@ impl Stored {
         is_ours.then(|| Self { name: name.into(), starts, bytes })
     }
 
-    fn part(&self, at: usize) -> &str {
+    fn part(&self, part: Part) -> &str {
+        let at = part as usize;
         &self.name[self.starts[at].into()..usize::from(self.starts[at + 1]) - 1]
     }
 }
