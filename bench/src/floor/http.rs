@@ -1,7 +1,5 @@
 //! The least that can answer `wasi:http`: a pooled client, with no grants, deadlines or cancellation.
 
-use std::sync::Arc;
-
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper::{Request, Response};
@@ -12,11 +10,11 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 type BackgroundWork = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
-pub struct Sender(Arc<Client<HttpConnector, Full<Bytes>>>);
+pub struct Sender(Client<HttpConnector, Full<Bytes>>);
 
 impl Default for Sender {
     fn default() -> Self {
-        Self(Arc::new(Client::builder(TokioExecutor::new()).build_http()))
+        Self(Client::builder(TokioExecutor::new()).build_http())
     }
 }
 
