@@ -189,7 +189,9 @@ fn a_standby_does_not_answer_for_its_old_failures() {
     second.logs("iteration-success");
     first.signal(Signal::CONT);
     api.until("a", "standing-by");
-    assert_eq!(api.get("/api/host")["summary"], "1 loop · all healthy");
+    // An exchange that the freeze caught has timed out, so the host may be replacing its connection.
+    let host = eventually("Redis", || Some(api.get("/api/host")).filter(|host| host["fleet_reachable"] == true));
+    assert_eq!(host["summary"], "1 loop · all healthy");
 }
 
 #[test]
