@@ -196,6 +196,17 @@ fn a_consumer_is_one_function_of_one_job(language: Language) {
 }
 
 #[test]
+fn javascripts_timers_replay_alike_though_the_recorded_instance_was_warm() {
+    let scene = scene();
+    let flags = "--record kept --watchdog 0 --wait-time-after-fail 0";
+    let log = slowly(JavaScript.cases(&scene, flags, &["outcomes.racing_timers"; 10]), 1);
+    assert!(matches!(failures(&log)[..], [.., last] if last.starts_with("RangeError")), "{:?}", failures(&log));
+    for failure in log.all("iteration-failure") {
+        assert_eq!(failures(&replay(&scene, failure, "", 1)), [failure.text("message")]);
+    }
+}
+
+#[test]
 fn pythons_redis_client_works_over_the_hosts_tls() {
     let (_redis, authority, port) = crate::tls_sockets::redis();
     let flags = format!("--allow-tls localhost:{port} --env PORT={port} --ca-file {}", authority.ca_file().display());

@@ -121,8 +121,6 @@ impl HostMonotonicClock for Clock<MonotonicClock> {
     }
 
     fn now(&self) -> u64 {
-        let now = self.inputs.script().map_or_else(|| self.system.now(), |script| script.monotonic_clock());
-        self.inputs.note(StepKind::Monotonic, now);
-        now
+        self.inputs.monotonic_clock(StepKind::Monotonic, || self.system.now())
     }
 }

@@ -12,6 +12,7 @@ use super::bindings::wasm_iterate::plugin::host::{self as wit, Host};
 use super::bindings::wasm_iterate::plugin::schedule;
 use super::inputs::Inputs;
 use super::unit::{Access, Capability, GrantContext, HasAccess};
+use crate::clock::Moment;
 use crate::error::Error;
 use crate::outcome::Failure;
 use crate::scenario::StepKind;
@@ -63,6 +64,11 @@ impl Host for Access<'_, Supervision> {
 
     fn retry_after_ms(&mut self, ms: u64) {
         self.capability.clock.retry_after(Duration::from_millis(ms));
+    }
+
+    fn timer_clock_ns(&mut self) -> u64 {
+        let live = || Moment::now().since(Moment::ZERO).as_nanos() as u64;
+        self.capability.inputs.monotonic_clock(StepKind::TimerClock, live)
     }
 }
 

@@ -50,6 +50,13 @@ impl Inputs {
         value
     }
 
+    /// A reading of `live`, unless a script has its own time.
+    pub fn monotonic_clock(&self, kind: StepKind, live: impl FnOnce() -> u64) -> u64 {
+        let now = self.script().map_or_else(live, |script| script.monotonic_clock(kind));
+        self.note(kind, now);
+        now
+    }
+
     /// Marks the start of a request, a query, a connection or a call on the state.
     #[inline]
     pub fn call(&self) {

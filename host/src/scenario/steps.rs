@@ -43,6 +43,7 @@ spelled! {
         Print "print",
         Wall "wall",
         Monotonic "monotonic",
+        TimerClock "timer-clock",
         /// The end of a wait for one thing.
         Wait "wait",
         /// The end of a wait for any of several. Its value counts those that were ready, and older than the iteration.

@@ -33,8 +33,8 @@ pub struct StepCursor {
     reached: Duration,
     pollables: PollableNames,
     last_wall: u64,
-    last_monotonic: u64,
-    monotonic_start: u64,
+    monotonic: MonotonicClock,
+    timer_clock: MonotonicClock,
     /// Milliseconds of computing in this iteration, since any recorded step.
     ticks: u64,
     /// Readings of clocks and waits that have had their recorded step, and that have found none.
@@ -44,6 +44,13 @@ pub struct StepCursor {
     timings_beyond: usize,
 }
 
+/// Goes on from its last recorded reading, where there are no more.
+#[derive(Default)]
+struct MonotonicClock {
+    start: u64,
+    last: u64,
+}
+
 /// How a run's readings of clocks and its waits compare with the recorded ones.
 #[derive(Clone, Copy)]
 pub struct Alignment {
@@ -51,6 +58,17 @@ pub struct Alignment {
     pub extra_readings: Readings,
     /// How many of either have no match in the other.
     pub steps_astray: usize,
+}
+
+impl MonotonicClock {
+    fn read(&mut self, recorded: Option<u64>, elapsed: u64) -> u64 {
+        if let Some(recorded) = recorded {
+            self.start = recorded.saturating_sub(elapsed);
+        }
+        let own = self.start.saturating_add(elapsed).max(self.last.saturating_add(READING_NANOS));
+        self.last = recorded.unwrap_or(own).max(self.last);
+        self.last
+    }
 }
 
 impl StepCursor {
@@ -140,17 +158,13 @@ impl Script {
         now
     }
 
-    pub fn monotonic_clock(&self) -> u64 {
-        let recorded = self.step(StepKind::Monotonic);
+    /// Reads WASI's, or for [`StepKind::TimerClock`] that of the SDK's timers.
+    pub fn monotonic_clock(&self, kind: StepKind) -> u64 {
+        let recorded = self.step(kind);
         let cursor = &mut self.progress.lock().cursor;
         let elapsed = nanos(cursor.time(self.elapsed()));
-        if let Some(recorded) = recorded {
-            cursor.monotonic_start = recorded.saturating_sub(elapsed);
-        }
-        let own =
-            cursor.monotonic_start.saturating_add(elapsed).max(cursor.last_monotonic.saturating_add(READING_NANOS));
-        cursor.last_monotonic = recorded.unwrap_or(own).max(cursor.last_monotonic);
-        cursor.last_monotonic
+        let clock = if kind == StepKind::TimerClock { &mut cursor.timer_clock } else { &mut cursor.monotonic };
+        clock.read(recorded, elapsed)
     }
 
     pub fn name_pollable(&self, handle: u32, kind: PollableKind) {

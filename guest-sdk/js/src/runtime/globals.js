@@ -8,7 +8,7 @@ import { expectBlobs } from "./event-loop.js";
 import { fetch, Request, responseMethods } from "./fetch.js";
 import process from "./process.js";
 import { reportError } from "./rejections.js";
-import { clearTimeout, setInterval, setTimeout } from "./timers.js";
+import { clearTimeout, now, setInterval, setTimeout } from "./timers.js";
 
 const queueNatively = queueMicrotask;
 
@@ -16,6 +16,11 @@ Object.assign(globalThis, { fetch, Request, process, global: globalThis, reportE
 Object.assign(globalThis, { setTimeout, setInterval, clearTimeout, clearInterval: clearTimeout });
 Object.assign(console, consoleMethods);
 Object.assign(Response.prototype, responseMethods);
+
+/** @type {number | undefined} */
+let timeOrigin;
+performance.now = now;
+Object.defineProperty(performance, "timeOrigin", { get: () => (timeOrigin ??= Date.now() - now()) });
 
 globalThis.queueMicrotask = (/** @type {() => void} */ callback) =>
   queueNatively(() => {

@@ -1,5 +1,7 @@
 // Timers, which the event loop runs between its waits. The engine's own could not overlap with a query.
 
+import { timerClockNs } from "wasm-iterate:plugin/host@0.1.0";
+
 import { reportError } from "./rejections.js";
 
 /** @typedef {{ id: number, due: number, period: number | undefined, callback: () => void }} Timer */
@@ -15,6 +17,11 @@ let queue = [];
 /** @type {Set<number>} */
 const live = new Set();
 let lastId = 0;
+
+/** In milliseconds. Unlike the engine's `performance.now`, it gives a replay the same readings in a new instance. */
+export function now() {
+  return Number(timerClockNs()) / 1e6;
+}
 
 /** @param {Timer} timer */
 function insert(timer) {
@@ -33,7 +40,7 @@ function starter(repeats) {
     if (typeof callback !== "function") throw new TypeError("a timer's callback must be a function");
     const [id, ms] = [++lastId, Math.max(Number(delay) || 0, 0)];
     live.add(id);
-    insert({ id, due: performance.now() + ms, period: repeats ? ms : undefined, callback: () => callback(...args) });
+    insert({ id, due: now() + ms, period: repeats ? ms : undefined, callback: () => callback(...args) });
     return id;
   };
 }
@@ -50,14 +57,14 @@ export const setInterval = starter(true);
 /** Milliseconds until the next timer is due, which is infinite if there is none. */
 export function untilNextTimer() {
   while (queue.length && !live.has(queue[queue.length - 1].id)) queue.pop();
-  return queue.length ? Math.max(queue[queue.length - 1].due - performance.now(), 0) : Infinity;
+  return queue.length ? Math.max(queue[queue.length - 1].due - now(), 0) : Infinity;
 }
 
 export function runDueTimer() {
   const timer = untilNextTimer() === 0 && queue.pop();
   if (!timer) return;
   if (timer.period === undefined) live.delete(timer.id);
-  else insert({ ...timer, due: performance.now() + timer.period });
+  else insert({ ...timer, due: now() + timer.period });
   try {
     timer.callback();
   } catch (error) {

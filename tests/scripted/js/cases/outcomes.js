@@ -110,3 +110,12 @@ export async function timers() {
 export function randomNumber() {
   console.log(Math.random());
 }
+
+export async function racingTimers() {
+  const [start, order] = [performance.now(), []];
+  const racer = async (number) => {
+    for (const longest of [3, 1]) await sleep(Math.random() * longest).then(() => order.push(number));
+  };
+  await Promise.all([0, 1, 2, 3, 4].map(racer));
+  throw new RangeError(`${order} in ${performance.now() - start}`);
+}
